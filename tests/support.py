@@ -1,0 +1,166 @@
+"""Helpers that are not fixtures."""
+
+import datetime
+import hashlib
+import os
+import signal
+import ssl
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+import trustme
+import urllib3
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+
+URLLIB3 = tuple(map(int, urllib3.__version__.split(".")[:2]))
+REQUESTS = tuple(map(int, requests.__version__.split(".")[:3]))
+
+needs_https_proxies = pytest.mark.skipif(URLLIB3 < (1, 26), reason="needs urllib3 1.26")
+needs_pool_key_hook = pytest.mark.skipif(REQUESTS < (2, 32, 2), reason="needs requests 2.32.2")
+unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+
+
+def pem(ca):
+    return ca.cert_pem.bytes()
+
+
+def der(ca):
+    return ssl.PEM_cert_to_DER_cert(pem(ca).decode())
+
+
+def block(label, data):
+    return ssl.DER_cert_to_PEM_cert(data).replace("CERTIFICATE", label).encode()
+
+
+def trusted_pem(ca, *, for_servers):
+    """A TRUSTED CERTIFICATE block that allows, or rejects, server authentication."""
+    server_auth = bytes.fromhex("06082b06010505070301")
+    uses = (b"\x30" if for_servers else b"\xa0") + b"\x0a" + server_auth
+    return block("TRUSTED CERTIFICATE", der(ca) + b"\x30\x0c" + uses)
+
+
+def crl_pem(ca, *revoked):
+    now = datetime.datetime.now(datetime.timezone.utc)
+    day = datetime.timedelta(days=1)
+    builder = x509.CertificateRevocationListBuilder(
+        x509.load_pem_x509_certificate(pem(ca)).subject, now - day, now + day
+    )
+    for leaf in revoked:
+        serial = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes()).serial_number
+        builder = builder.add_revoked_certificate(
+            x509.RevokedCertificateBuilder(serial, now - day).build()
+        )
+    key = serialization.load_pem_private_key(ca.private_key_pem.bytes(), None)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def without_alt_names(ca, leaf):
+    old = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes())
+    new = x509.CertificateBuilder(
+        old.issuer,
+        old.subject,
+        old.public_key(),
+        old.serial_number,
+        old.not_valid_before_utc,
+        old.not_valid_after_utc,
+        [e for e in old.extensions if not isinstance(e.value, x509.SubjectAlternativeName)],
+    ).sign(serialization.load_pem_private_key(ca.private_key_pem.bytes(), None), hashes.SHA256())
+    return trustme.LeafCert(
+        leaf.private_key_pem.bytes(), new.public_bytes(serialization.Encoding.PEM), []
+    )
+
+
+def encrypted_key(leaf, password=b"sesame", form=serialization.PrivateFormat.PKCS8):
+    key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None)
+    return key.private_bytes(
+        serialization.Encoding.PEM, form, serialization.BestAvailableEncryption(password)
+    )
+
+
+def hashed_name(ca):
+    """What `openssl rehash` would call it. trustme's names need only lowering to be canonical."""
+    subject = x509.load_pem_x509_certificate(pem(ca)).subject
+    canonical = b"".join(
+        x509.Name([x509.NameAttribute(part.oid, part.value.lower())]).public_bytes()[2:]
+        for part in subject
+    )
+    return hashlib.sha1(canonical).digest()[3::-1].hex() + ".0"
+
+
+def fingerprint(leaf):
+    return hashlib.sha256(
+        ssl.PEM_cert_to_DER_cert(leaf.cert_chain_pems[0].bytes().decode())
+    ).hexdigest()
+
+
+def together(count, job):
+    """Run job(0) to job(count - 1), each in a thread, all released at once."""
+    barrier = threading.Barrier(count)
+
+    def run(number):
+        barrier.wait(30)
+        return job(number)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 10
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def trusts(client, url, **kwargs):
+    try:
+        return client.get(url, timeout=30, **kwargs).status_code == 200
+    except requests.exceptions.SSLError:
+        return False
+
+
+def mounted(adapter):
+    session = requests.Session()
+    session.mount("https://", adapter)
+    return session
+
+
+def run_python(source, *flags, cwd=None, **env):
+    """Run `source` in a new interpreter, with `env` added to the environment."""
+    result = subprocess.run(
+        [sys.executable, *flags, "-c", textwrap.dedent(source)],
+        env={**os.environ, **{name: str(value) for name, value in env.items()}},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=100,
+        cwd=cwd,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def in_child(check):
+    if not (pid := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    return os.waitpid(pid, 0)[1] == 0
+
+
+def in_manager(base, **arguments):
+    class Adapter(base):
+        def init_poolmanager(self, *args, **kwargs):
+            super().init_poolmanager(*args, **kwargs, **arguments)
+
+    return Adapter

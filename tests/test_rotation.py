@@ -1,0 +1,215 @@
+"""Files that change under a live Session."""
+
+import itertools
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import requests
+
+import cachedssl
+from cachedssl import _cache, _files
+
+from .support import eventually, hashed_name, mounted, pem, together, trusts
+
+
+def rewrite(path, data):
+    Path(path).write_bytes(data)
+
+
+def rename(path, data):
+    Path(f"{path}.new").write_bytes(data)
+    os.replace(f"{path}.new", path)
+
+
+def point(link, target):
+    os.symlink(target, f"{link}.new")
+    os.replace(f"{link}.new", link)
+
+
+def kubernetes(path, data):
+    """path -> ..data/name, and ..data is swapped to a new directory."""
+    path = Path(path)
+    link = path.with_name(f"..data-{path.name}")
+    old = link.exists() and link.resolve()
+    new = path.with_name(f"..{time.monotonic_ns()}")
+    new.mkdir()
+    (new / path.name).write_bytes(data)
+    point(link, new)
+    if old:
+        shutil.rmtree(old)
+    else:
+        point(path, link / path.name)
+
+
+@pytest.fixture(params=[rewrite, rename, kubernetes])
+def replace(request):
+    return request.param
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A retry window so long that a slow machine cannot miss it."""
+    monkeypatch.setattr(_cache, "_RETRY_SECONDS", 20)
+
+
+def later(action, *args):
+    timer = threading.Timer(0.05, action, args)
+    timer.start()
+    return timer
+
+
+def test_a_new_bundle_applies_to_the_next_request(
+    replace, session, server, other_server, ca, other_ca, bundle
+):
+    for authority in (ca, other_ca, ca, other_ca):
+        replace(bundle, pem(authority))
+        assert trusts(session, server.url, verify=bundle) is (authority is ca)
+        assert trusts(session, other_server.url, verify=bundle) is (authority is other_ca)
+
+
+def test_a_new_identity_applies_to_the_next_request(replace, session, server, bundle, identity):
+    cert = identity("nobody")
+    for name in ("alice", "bob", "carol"):
+        for path, source in zip(cert, identity(name)):
+            replace(path, Path(source).read_bytes())
+        assert session.get(server.url, verify=bundle, cert=cert).json()["client"] == name
+    assert eventually(lambda: len(server.open) == 1)
+
+
+def test_touch_costs_no_load_and_no_connection(session, server, bundle, loads):
+    session.get(server.url, verify=bundle)
+    os.utime(bundle, (1, 1))
+    assert session.get(server.url, verify=bundle).json()["connection"] == 1
+    assert loads == [bundle]
+
+
+def test_a_change_that_timestamps_hide_is_found(session, server, bundle, other_ca, monkeypatch):
+    monkeypatch.setattr(_files, "_signature", lambda status: (0,))
+    time.sleep(0.05)
+    assert trusts(session, server.url, verify=bundle)
+    rewrite(bundle, pem(other_ca))
+    time.sleep(1)
+    assert not trusts(session, server.url, verify=bundle)
+
+
+def test_directory_entries_come_and_go(session, server, ca, other_ca, hashed):
+    directory = hashed(other_ca)
+    entry = Path(directory, hashed_name(ca))
+    for _ in range(2):
+        assert not trusts(session, server.url, verify=directory)
+        entry.write_bytes(pem(ca))
+        assert trusts(session, server.url, verify=directory)
+        entry.unlink()
+
+
+def test_a_rewritten_directory_entry_is_found(session, server, ca, other_ca, hashed):
+    directory = hashed(ca)
+    assert trusts(session, server.url, verify=directory)
+    rewrite(Path(directory, hashed_name(ca)), pem(other_ca))
+    time.sleep(1)
+    assert not trusts(session, server.url, verify=directory)
+
+
+def test_a_directory_does_not_depend_on_its_copy(session, server, other_server, ca, hashed):
+    first, second = hashed(ca, "first"), hashed(ca, "second")
+    assert not trusts(session, other_server.url, verify=first)
+    shutil.rmtree(first)
+    assert trusts(session, server.url, verify=second)
+
+
+def test_a_download_in_flight_finishes(session, server, bundle, other_ca):
+    download = session.get(f"{server.url}/halves", verify=bundle, stream=True)
+    rename(bundle, pem(other_ca))
+    assert not trusts(session, server.url, verify=bundle)
+    server.gate.set()
+    assert download.content == b"firstlater"
+    assert eventually(lambda: not server.open)
+
+
+@pytest.mark.parametrize(
+    "damage", [os.remove, lambda path: os.truncate(path, 0), lambda path: os.truncate(path, 99)]
+)
+def test_a_rewrite_under_way_is_waited_for(
+    damage, patient, session, server, bundle, other_server, other_ca
+):
+    assert trusts(session, server.url, verify=bundle)
+    damage(bundle)
+    writer = later(rewrite, bundle, pem(other_ca))
+    assert trusts(session, other_server.url, verify=bundle)
+    assert not trusts(session, server.url, verify=bundle)
+    writer.join()
+
+
+def test_a_file_that_stays_broken_raises_and_old_trust_is_not_served(session, server, bundle, ca):
+    assert trusts(session, server.url, verify=bundle)
+    os.truncate(bundle, 99)
+    for _ in range(2):
+        with pytest.raises(requests.exceptions.SSLError, match=r"bundle\.pem.*truncated"):
+            session.get(server.url, verify=bundle)
+    os.remove(bundle)
+    with pytest.raises(OSError, match="Could not find"):
+        session.get(server.url, verify=bundle)
+    assert len(server.log) == 1
+    rewrite(bundle, pem(ca))
+    assert trusts(session, server.url, verify=bundle)
+
+
+def test_a_file_that_was_never_good_is_not_retried(patient, session, server, write, loads):
+    path = write(b"nonsense")
+    assert not trusts(session, server.url, verify=path)
+    assert loads == [path]
+
+
+def test_a_half_rotated_pair(session, server, bundle, identity, monkeypatch):
+    cert, (new_cert, new_key) = identity("alice"), identity("bob")
+    session.get(server.url, verify=bundle, cert=cert)
+    os.replace(new_cert, cert[0])
+    with pytest.raises(requests.exceptions.SSLError, match="does not match"):
+        session.get(server.url, verify=bundle, cert=cert)
+    monkeypatch.setattr(_cache, "_RETRY_SECONDS", 20)
+    writer = later(os.replace, new_key, cert[1])
+    assert session.get(server.url, verify=bundle, cert=cert).json()["client"] == "bob"
+    assert cachedssl.cache_info().currsize == 2
+    writer.join()
+
+
+@pytest.mark.parametrize("swap", [rewrite, rename, "symlink"])
+def test_a_file_swapped_and_restored_during_its_load_poisons_nothing(
+    swap, session, server, other_server, ca, other_ca, bundle, other_bundle, loads, tmp_path
+):
+    path = bundle
+    if swap == "symlink":
+        path = tmp_path / "link"
+        point(path, bundle)
+        away, back = (lambda: point(path, other_bundle)), (lambda: point(path, bundle))
+    else:
+        away, back = (lambda: swap(path, pem(other_ca))), (lambda: swap(path, pem(ca)))
+    loads.before = lambda source: len(loads) == 1 and away()
+    loads.after = lambda source: len(loads) == 1 and back()
+    assert not trusts(session, other_server.url, verify=path)
+    assert trusts(session, server.url, verify=path)
+
+
+def test_a_file_that_never_holds_still_is_used_but_not_cached(session, server, bundle, ca, loads):
+    loads.after = lambda source: rename(bundle, pem(ca) + b"#" * len(loads))
+    assert trusts(session, server.url, verify=bundle)
+    assert cachedssl.cache_info().currsize == 0
+
+
+@pytest.mark.parametrize("block", [False, True])
+def test_no_request_fails_while_the_bundle_keeps_rotating(block, server, bundle, ca):
+    versions = itertools.count()
+
+    def work(number):
+        for _ in range(15):
+            if number == 0:
+                rename(bundle, pem(ca) + b"#" * next(versions))
+            assert trusts(session, server.url, verify=bundle)
+
+    with mounted(cachedssl.CachedSSLAdapter(pool_maxsize=3, pool_block=block)) as session:
+        together(8, work)
+    assert cachedssl.cache_info().currsize == 15

@@ -1,0 +1,248 @@
+"""CA files as people really have them."""
+
+import json
+import logging
+import os
+import random
+import textwrap
+from pathlib import Path
+
+import pytest
+import requests
+import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.serialization import pkcs7, pkcs12
+
+import cachedssl
+
+from .support import block, crl_pem, der, encrypted_key, pem, trusted_pem, trusts
+
+SSLError = requests.exceptions.SSLError
+Encoding = serialization.Encoding
+
+FORMS = {
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
+    "glued": lambda text: text.replace("-\n-", "--").encode(),
+    "indented": lambda text: ("ca.crt: |\n" + textwrap.indent(text, "    ")).encode(),
+    "escaped": lambda text: text.replace("\n", "\\n").encode(),
+    "escaped in .env": lambda text: b'export CA="' + text.replace("\n", "\\r\\n").encode() + b'"',
+    "JSON": lambda text: json.dumps({"ca": text}).replace("/", "\\/").encode(),
+    "one line": lambda text: text.replace("\n", " ").encode(),
+    "old Mac": lambda text: text.replace("\n", "\r").encode(),
+}
+
+
+def commented(text, marker="# "):
+    return textwrap.indent(text, marker)
+
+
+def anchors(path):
+    return set(cachedssl.get_context(path).get_ca_certs(binary_form=True))
+
+
+def warnings_in(caplog):
+    return [
+        r.getMessage()
+        for r in caplog.records
+        if r.name == "cachedssl" and r.levelno >= logging.WARNING
+    ]
+
+
+@pytest.mark.parametrize("form", [*FORMS, "DER"])
+def test_forms_that_openssl_refuses(form, session, server, other_server, ca, client_ca, write):
+    text = (pem(client_ca) + pem(ca)).decode()
+    path = write(FORMS[form](text) if form in FORMS else der(client_ca) + der(ca))
+    assert not trusts(requests, server.url, verify=path)
+    assert trusts(session, server.url, verify=path)
+    assert not trusts(session, other_server.url, verify=path)
+
+
+@pytest.mark.parametrize("marker", ["#", "# ", "// ", "; ", "REM "])
+@pytest.mark.parametrize("form", ["UTF-16", "indented", "old Mac"])
+def test_a_commented_certificate_stays_untrusted(form, marker, ca, other_ca, write):
+    for hidden in (
+        commented(pem(other_ca).decode(), marker),
+        marker + pem(other_ca).decode(),
+        marker + FORMS["escaped in .env"](pem(other_ca).decode() * 2).decode() + "\n",
+    ):
+        assert anchors(write(FORMS[form](hidden + pem(ca).decode()))) == {der(ca)}
+
+
+def test_a_certificate_inside_a_block_comment_stays_untrusted(ca, other_ca, write):
+    for opening, closing in (("/*", "*/"), ("<!--", "-->"), ("<#", "#>")):
+        text = f"{pem(ca).decode()}{opening}\n{pem(other_ca).decode()}{closing}\n"
+        assert anchors(write(text.encode("utf-16"))) == {der(ca)}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_repair_never_drops_a_restriction(form, ca, write):
+    for restriction in (crl_pem(ca), trusted_pem(ca, for_servers=False)):
+        with pytest.raises(SSLError, match="restricts trust"):
+            anchors(write(FORMS[form]((pem(ca) + restriction).decode())))
+
+
+def test_unusable_bundles_are_named_with_cause_and_fix(session, server, ca, leaf, write):
+    certificate = x509.load_pem_x509_certificate(pem(ca))
+    key = serialization.load_pem_private_key(ca.private_key_pem.bytes(), None)
+    plain = serialization.NoEncryption()
+    lines = pem(ca).splitlines(keepends=True)
+    second = len(lines) + 1
+    crl = x509.load_pem_x509_crl(crl_pem(ca)).public_bytes(Encoding.DER)
+    for data, message in [
+        (b"", "empty"),
+        (b" \n", "empty"),
+        (b"hello", "no certificate"),
+        (leaf.private_key_pem.bytes(), "private key"),
+        (key.private_bytes(Encoding.DER, serialization.PrivateFormat.PKCS8, plain), "private key"),
+        (b"\n<!DOCTYPE html><pre>" + pem(ca), "HTML"),
+        (pem(ca) + b"".join(lines[:3]), f"line {second} is truncated"),
+        (pem(ca) + b"".join(lines[:3]) + pem(ca), f"line {second} is truncated"),
+        (pem(ca) + b"".join(lines[:3] + lines[4:]), f"line {second} is damaged or truncated"),
+        (b"".join(lines[2:]), f"line {second - 3} is truncated"),
+        (pem(ca) + block("CERTIFICATE", b"\x30\x03\x02\x01\x00"), f"certificate at line {second}"),
+        (der(ca)[:-1], "truncated"),
+        (der(ca) + crl, f"certificate at byte {len(der(ca))}"),
+        (der(ca) + b"\x30\x0c\xa0\x0a" + bytes.fromhex("06082b06010505070301"), "damaged"),
+        (b"DISABLED " + pem(ca), "line 1 has other text"),
+        (commented(pem(ca).decode()).encode(), "commented out"),
+        (pem(ca).decode().encode("utf-16") + crl_pem(ca), "mixes UTF-16"),
+        (block("CERTIFICATE REQUEST", der(ca)), "CERTIFICATE REQUEST"),
+        (pkcs7.serialize_certificates([certificate], Encoding.PEM), "openssl pkcs7 -inform PEM"),
+        (pkcs7.serialize_certificates([certificate], Encoding.DER), "openssl pkcs7 -inform DER"),
+        (
+            pkcs12.serialize_key_and_certificates(b"", key, certificate, None, plain),
+            "openssl pkcs12",
+        ),
+    ]:
+        path = write(data)
+        with pytest.raises(SSLError, match=message) as raised:
+            session.get(server.url, verify=path)
+        assert path in str(raised.value)
+        assert raised.value.request.url.startswith(server.url)
+        assert leaf.private_key_pem.bytes().split()[5].decode() not in repr(raised.value)
+    assert cachedssl.cache_info().currsize == 0
+
+
+def test_unusable_identities_are_named(session, server, bundle, client_ca, identity, write):
+    cert, key = identity("alice")
+    issued = client_ca.issue_cert("bob")
+    bob = issued.cert_chain_pems[0].bytes()
+    rsa = client_ca.issue_cert("bob", key_type=trustme.KeyType.RSA)
+    legacy = serialization.PrivateFormat.TraditionalOpenSSL
+    for pair, culprit, message in [
+        ((cert, identity("bob")[1]), 1, "does not match"),
+        ((cert, write(rsa.private_key_pem.bytes())), 1, "does not match"),
+        ((cert, None), 0, "no PEM private key"),
+        ((key, cert), 0, "no PEM certificate"),
+        ((write(der(client_ca)), key), 0, "DER"),
+        ((cert, write(Path(key).read_bytes()[:70])), 1, "truncated"),
+        ((write(bob), write(encrypted_key(issued))), 1, "encrypted"),
+        ((write(bob), write(encrypted_key(issued, form=legacy))), 1, "encrypted"),
+        ((write(bob + encrypted_key(issued)), None), 0, "encrypted"),
+    ]:
+        with pytest.raises(SSLError, match=message) as raised:
+            session.get(server.url, verify=bundle, cert=pair)
+        assert pair[culprit] in str(raised.value)
+    assert server.log == []
+
+
+def test_an_encrypted_key_does_not_prompt_when_uncached(session, server, leaf, write, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    cert = write(leaf.cert_chain_pems[0].bytes() + encrypted_key(leaf))
+    with pytest.raises(SSLError, match="encrypted"):
+        session.get(server.url, verify=tmp_path / "pipe", cert=cert)
+
+
+def test_no_permission(bundle, monkeypatch):
+    monkeypatch.chdir(Path(bundle).parent)
+    os.chmod(".", 0o755)
+    os.chmod(bundle, 0)
+    is_root = os.geteuid() == 0
+    if is_root:
+        os.seteuid(65534)
+    try:
+        with pytest.raises(SSLError, match=r"bundle\.pem: Permission denied"):
+            cachedssl.get_context("bundle.pem")
+    finally:
+        if is_root:
+            os.seteuid(0)
+
+
+def test_huge_and_endless_files_are_not_read(bundle, ca, loads):
+    os.truncate(bundle, 16 * 1024 * 1024 + 1)
+    for path, message in ((bundle, "over 16 MiB"), ("/dev/zero", "not a regular file")):
+        with pytest.raises(SSLError, match=message):
+            cachedssl.get_context(path)
+    assert loads == []
+    os.truncate(bundle, 16 * 1024 * 1024)
+    assert anchors(bundle) == {der(ca)}
+
+
+@pytest.mark.parametrize("form", ["UTF-16", "indented", "escaped", "DER"])
+def test_a_skipped_certificate_is_logged_once_and_stays_untrusted(
+    form, ca, other_ca, write, identity, caplog
+):
+    path = write(
+        pem(ca) + (FORMS[form](pem(other_ca).decode()) if form in FORMS else der(other_ca))
+    )
+    assert anchors(path) == {der(ca)}
+    cachedssl.get_context(path, identity("alice"))
+    (warning,) = warnings_in(caplog)
+    assert f"skipped 1 certificate(s) in {path}" in warning
+
+
+def test_a_directory_without_hash_links_is_logged(ca, write, hashed, caplog):
+    cachedssl.get_context(hashed(ca))
+    directory = os.path.dirname(write(pem(ca), "plain/ca.crt"))
+    cachedssl.get_context(directory)
+    (warning,) = warnings_in(caplog)
+    assert f"openssl rehash {directory}" in warning
+
+
+def test_sound_bundles_log_no_warning(ca, other_ca, leaf, write, bundle, caplog):
+    untidy = pem(ca) * 2 + trusted_pem(ca, for_servers=True) + crl_pem(ca)
+    untidy += (
+        commented(pem(other_ca).decode()).encode() + leaf.private_key_and_cert_chain_pem.bytes()
+    )
+    cachedssl.get_context(extra_ca=[write(untidy), bundle, der(ca)])
+    assert warnings_in(caplog) == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_bundle_gives_exactly_its_live_certificates(seed, ca, other_ca, client_ca):
+    rng = random.Random(seed)
+    for _ in range(40):
+        live, text = set(), "Bundle\n"
+        for authority in rng.sample([ca, other_ca, client_ca], 3):
+            text += rng.choice(["", "\n", "# Főtanúsítvány 上\n", "subject=CN = It's mine\n"])
+            if live and rng.random() < 0.3:
+                text += commented(pem(authority).decode())
+            else:
+                text += pem(authority).decode()
+                live.add(der(authority))
+        data = FORMS[rng.choice(["UTF-16", "UTF-16 big-endian", "indented", "old Mac"])](text)
+        context = cachedssl.get_context(os.path.dirname(__file__), extra_ca=data)
+        assert set(context.get_ca_certs(binary_form=True)) == live
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damage_gives_a_clear_error_or_no_more_trust(seed, ca, other_ca):
+    rng = random.Random(seed)
+    text = pem(ca).decode() + commented(pem(other_ca).decode())
+    outcomes = set()
+    for _ in range(150):
+        data = rng.choice([der(ca), *(form(text) for form in FORMS.values())])
+        start = rng.randrange(len(data))
+        junk = rng.choice([b"", b"\n", b"-----", b"\\", b"\0", rng.randbytes(3)])
+        data = data[:start] + junk + data[start + rng.choice([0, 1, 2, 64, 9999]) :]
+        try:
+            context = cachedssl.get_context(os.path.dirname(__file__), extra_ca=data)
+        except SSLError as error:
+            outcomes.add(str(error).partition(":")[0])
+        else:
+            assert der(other_ca) not in context.get_ca_certs(binary_form=True)
+            outcomes.add("loaded")
+    assert outcomes == {"loaded", "Cannot use the data given as extra_ca as a CA bundle"}

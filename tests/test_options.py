@@ -1,0 +1,172 @@
+"""extra_ca= and configure=."""
+
+import dataclasses
+import functools
+import os
+import ssl
+from pathlib import Path
+
+import pytest
+import requests
+import urllib3
+
+import cachedssl
+
+from .support import crl_pem, der, encrypted_key, pem, trusted_pem, trusts, unverified
+
+SSLError = requests.exceptions.SSLError
+
+
+def tls_1_2(context):
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+
+
+@pytest.mark.parametrize("form", ["str", "Path", "text", "PEM", "DER", "directory", "list"])
+def test_extra_ca_adds_to_verify_for_this_session_only(
+    form, session, server, other_server, ca, client_ca, bundle, other_bundle, hashed
+):
+    extra = {"str": bundle, "Path": Path(bundle), "text": pem(ca).decode(), "PEM": pem(ca)}
+    extra.update(DER=der(ca), directory=hashed(ca), list=[pem(client_ca), bundle])
+    with cachedssl.Session(extra_ca=extra[form]) as wider:
+        assert trusts(wider, server.url, verify=other_bundle)
+        assert trusts(wider, other_server.url, verify=other_bundle)
+    assert not trusts(session, server.url, verify=other_bundle)
+
+
+def test_an_extra_ca_file_rotates(server, bundle, other_bundle, other_ca):
+    with cachedssl.Session(extra_ca=bundle) as session:
+        assert trusts(session, server.url, verify=other_bundle)
+        Path(bundle).write_bytes(pem(other_ca))
+        assert not trusts(session, server.url, verify=other_bundle)
+
+
+def test_restrictions_in_extra_ca_are_kept_or_refused(server, ca, other_bundle, write):
+    rejected = trusted_pem(ca, for_servers=False)
+    with cachedssl.Session(extra_ca=write(rejected + pem(ca))) as session:
+        assert not trusts(session, server.url, verify=other_bundle)
+    with pytest.raises(SSLError, match="restricts trust"):
+        cachedssl.get_context(other_bundle, extra_ca=rejected + pem(ca))
+
+
+@unverified
+def test_verify_false_loads_no_extra_ca(server, bundle, loads):
+    with cachedssl.Session(extra_ca=bundle) as session:
+        assert trusts(session, server.url, verify=False)
+    assert loads == []
+
+
+def test_bad_extra_ca(bundle, leaf):
+    key = leaf.private_key_pem.bytes().decode()
+    with pytest.raises(SSLError, match="private key") as raised:
+        cachedssl.get_context(bundle, extra_ca=key)
+    adapter = cachedssl.CachedSSLAdapter(extra_ca=key)
+    assert key.splitlines()[1] not in repr(raised.value) + repr(vars(adapter))
+    with pytest.raises(OSError, match="invalid path: /no/such"):
+        cachedssl.get_context(bundle, extra_ca="/no/such")
+    with pytest.raises(SSLError, match="empty"):
+        cachedssl.get_context(bundle, extra_ca=b"")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"extra_ca": 1}, {"extra_ca": [None]}, {"configure": "x"}, {"cache": {}}, {"idle_timeout": 0}],
+)
+def test_bad_options_fail_at_construction(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        cachedssl.Session(**options)
+
+
+def test_configure_runs_once_and_reaches_no_other_adapter(session, server, bundle):
+    calls = []
+
+    def configure(context):
+        calls.append(context)
+        tls_1_2(context)
+        context.set_ciphers("ECDHE-ECDSA-AES128-GCM-SHA256")
+        context.set_alpn_protocols(["x-test"])
+
+    for _ in range(2):
+        with cachedssl.Session(configure=configure) as configured:
+            seen = configured.get(server.url, verify=bundle).json()
+        assert (seen["cipher"], seen["alpn"]) == ("ECDHE-ECDSA-AES128-GCM-SHA256", "x-test")
+        assert session.get(server.url, verify=bundle).json()["version"] == "TLSv1.3"
+    assert len(calls) == 1
+    with pytest.raises(RuntimeError, match="shared"):
+        calls[0].load_default_certs()
+
+
+def test_configure_can_turn_on_the_crl_in_a_bundle(server, serve, ca, leaf, write):
+    def check_crl(context):
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    bundle = write(pem(ca) + crl_pem(ca, leaf))
+    with cachedssl.Session(configure=check_crl) as session:
+        assert trusts(session, serve(ca.issue_cert("localhost")).url, verify=bundle)
+        with pytest.raises(SSLError, match="revoked"):
+            session.get(server.url, verify=bundle)
+
+
+def test_a_password_protected_key(server, bundle, client_ca, write):
+    issued = client_ca.issue_cert("alice")
+    path = write(issued.cert_chain_pems[0].bytes() + encrypted_key(issued))
+    with cachedssl.Session(configure=lambda c: c.load_cert_chain(path, password="sesame")) as right:
+        assert right.get(server.url, verify=bundle).json()["client"] == "alice"
+    with cachedssl.Session(configure=lambda c: c.load_cert_chain(path, password="barley")) as wrong:
+        with pytest.raises(SSLError, match="configure= failed") as raised:
+            wrong.get(server.url, verify=bundle)
+    assert "barley" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("verifies", "name", "value"),
+    [
+        (True, "check_hostname", False),
+        (True, "verify_mode", ssl.CERT_OPTIONAL),
+        (False, "verify_mode", ssl.CERT_REQUIRED),
+    ],
+)
+def test_configure_may_not_change_verification(verifies, name, value, server, bundle):
+    with cachedssl.Session(configure=lambda context: setattr(context, name, value)) as session:
+        with pytest.raises(ValueError, match="may not change verify_mode or check_hostname"):
+            session.get(server.url, verify=verifies and bundle)
+    assert (server.log, cachedssl.cache_info().currsize) == ([], 0)
+
+
+def test_identity_and_not_equality_is_the_key(bundle):
+    @dataclasses.dataclass
+    class Equal:
+        def __call__(self, context):
+            pass
+
+    one, two = Equal(), Equal()
+    get = functools.partial(cachedssl.get_context, bundle)
+    assert get(configure=one) is get(configure=one) is not get(configure=two)
+    assert (
+        get(configure=one.__call__)
+        is get(configure=one.__call__)
+        is not get(configure=two.__call__)
+    )
+
+
+@pytest.mark.parametrize("make", [lambda: lambda context: None, lambda: functools.partial(tls_1_2)])
+def test_a_function_made_anew_is_warned_about_once(make, bundle, ca, write, caplog):
+    for number in range(5):
+        cachedssl.get_context(write(pem(ca) + b"#" * number), configure=tls_1_2)
+    assert caplog.messages == []
+    for _ in range(8):
+        cachedssl.get_context(bundle, configure=make())
+    (warning,) = caplog.messages
+    assert "test_options.py" in warning
+
+
+def test_options_raise_where_nothing_can_be_cached(server, bundle, tmp_path, monkeypatch):
+    os.mkfifo(tmp_path / "pipe")
+    with cachedssl.Session(configure=tls_1_2) as session:
+        with pytest.raises(SSLError, match=r"cannot apply.*pipe"):
+            session.get(server.url, verify=tmp_path / "pipe")
+        monkeypatch.setattr(urllib3.util.ssl_, "SSLContext", type("Other", (ssl.SSLContext,), {}))
+        with pytest.raises(SSLError, match=r"cannot apply.*replaced SSLContext"):
+            session.get(server.url, verify=bundle)
+    with pytest.raises(SSLError, match="no context to share"):
+        cachedssl.get_context(bundle)

@@ -24,6 +24,8 @@ REQUESTS = tuple(map(int, requests.__version__.split(".")[:3]))
 
 needs_https_proxies = pytest.mark.skipif(URLLIB3 < (1, 26), reason="needs urllib3 1.26")
 needs_pool_key_hook = pytest.mark.skipif(REQUESTS < (2, 32, 2), reason="needs requests 2.32.2")
+# When a bundle fails to load, old urllib3 releases leave the socket to the garbage collector.
+stock_fails_to_load = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 
 

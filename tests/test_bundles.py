@@ -16,7 +16,16 @@ from cryptography.hazmat.primitives.serialization import pkcs7, pkcs12
 
 import cachedssl
 
-from .support import block, crl_pem, der, encrypted_key, pem, trusted_pem, trusts
+from .support import (
+    block,
+    crl_pem,
+    der,
+    encrypted_key,
+    pem,
+    stock_fails_to_load,
+    trusted_pem,
+    trusts,
+)
 
 SSLError = requests.exceptions.SSLError
 Encoding = serialization.Encoding
@@ -51,6 +60,7 @@ def warnings_in(caplog):
     ]
 
 
+@stock_fails_to_load
 @pytest.mark.parametrize("form", [*FORMS, "DER"])
 def test_forms_that_openssl_refuses(form, session, server, other_server, ca, client_ca, write):
     text = (pem(client_ca) + pem(ca)).decode()

@@ -19,6 +19,7 @@ from .support import (
     eventually,
     mounted,
     pem,
+    stock_fails_to_load,
     trusted_pem,
     unverified,
     without_alt_names,
@@ -111,6 +112,7 @@ def test_chains(both, serve, ca, bundle, other_bundle, write):
     assert both(status(serve(leaf).url, verify=bundle)) == "SSLError"
 
 
+@stock_fails_to_load
 def test_what_a_bundle_may_hold(both, server, ca, other_ca, leaf, write):
     for data, expected in [
         (trusted_pem(ca, for_servers=True), 200),

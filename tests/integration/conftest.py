@@ -1,0 +1,38 @@
+import textwrap
+
+import pytest
+
+from ..support import run_python
+
+# Imports nothing that gevent patches, and counts loads from the moment `ssl` is imported.
+PRELUDE = """
+import os
+URL, OTHER_URL, CA = os.environ["URL"], os.environ["OTHER_URL"], os.environ["CA"]
+loads = []
+
+def count_loads():
+    import _ssl, ssl
+    plain = next(c for c in ssl.SSLContext.__mro__ if c.__base__ is _ssl._SSLContext)
+    def load(self, *args, **kwargs):
+        loads.append(args or kwargs)
+        return _ssl._SSLContext.load_verify_locations(self, *args, **kwargs)
+    plain.load_verify_locations = load
+
+def trusts(client, url, **kwargs):
+    import requests
+    try:
+        return client.get(url, timeout=60, **{"verify": CA, **kwargs}).ok
+    except requests.exceptions.SSLError:
+        return False
+"""
+
+
+@pytest.fixture
+def script(server, other_server, bundle):
+    """Runs pieces of source in a new interpreter, for cases where import order matters."""
+
+    def script(*pieces, **env):
+        source = "\n".join(map(textwrap.dedent, (PRELUDE, *pieces)))
+        return run_python(source, URL=server.url, OTHER_URL=other_server.url, CA=bundle, **env)
+
+    return script

@@ -1,0 +1,31 @@
+"""get_context() in aiohttp and httpx."""
+
+import asyncio
+
+import aiohttp
+import httpx
+import pytest
+
+import cachedssl
+
+
+def with_httpx(url, context):
+    return httpx.get(url, verify=context).json()
+
+
+def with_aiohttp(url, context):
+    async def get():
+        async with aiohttp.ClientSession() as session, session.get(url, ssl=context) as response:
+            return await response.json(content_type=None)
+
+    return asyncio.run(get())
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # asyncio closes TLS after the loop ends.
+@pytest.mark.parametrize("get", [with_httpx, with_aiohttp])
+def test_chain_and_name_are_checked(get, server, other_server, serve, ca, bundle, identity):
+    context = cachedssl.get_context(bundle, identity("alice"))
+    assert [get(url, context)["client"] for url in (server.url, server.ip_url)] == ["alice"] * 2
+    for refused in (other_server, serve(ca.issue_cert("elsewhere.test"))):
+        with pytest.raises((httpx.ConnectError, aiohttp.ClientSSLError), match="VERIFY_FAILED"):
+            get(refused.url, context)

@@ -1,0 +1,81 @@
+"""Runs a workload's clients in interleaved rounds."""
+
+import json
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from . import peers
+from .lab import ROOT
+
+
+class Worker:
+    def __init__(self, client, workload, lab, threads):
+        ports = [lab["mtls"]] if workload.mtls else lab["origins"][: workload.origins]
+        path = "download" if workload.style == "download" else ""
+        job = {
+            "function": client.function,
+            "style": client.style or workload.style,
+            "threads": threads,
+            "urls": [f"https://127.0.0.1:{port}/{path}" for port in ports],
+            "bundle": lab["bundle"],
+            "verify": workload.default_bundle or lab["bundle"],
+            "cert": lab["client"] if workload.mtls else None,
+            "proxy": f"http://127.0.0.1:{lab['proxy']}" if workload.proxy else None,
+        }
+        peer = client.peer or workload.needs
+        python = peers.python_of(peer) if peer else sys.executable
+        self.command = [python, "-m", "benchmarks.worker", json.dumps(job)]
+        self.client, self.process = client, None
+
+    def run(self, seconds):
+        if self.process is None:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            self.process = subprocess.Popen(self.command, cwd=ROOT, text=True, **pipes)
+        print(seconds, file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            raise SystemExit(f"A request failed for {self.client.label}, so the run is void.")
+        return json.loads(line)
+
+    def close(self):
+        if self.process:
+            self.process.kill()
+            self.process.communicate()
+            self.process = None
+
+
+def measure(workload, clients, lab, threads, rounds, seconds, progress):
+    """One row per client. The first round warms up: it counts only towards the totals."""
+    with ExitStack() as stack:
+        results = {Worker(client, workload, lab, threads): [] for client in clients}
+        for worker in results:
+            stack.callback(worker.close)
+        for number in range(rounds + 1):
+            for worker in list(results)[:: 1 if number % 2 else -1]:
+                results[worker].append(worker.run(0 if workload.cold else seconds))
+                if workload.cold:
+                    worker.close()
+                progress.update()
+    return [summarize(worker.client, rounds, workload.cold) for worker, rounds in results.items()]
+
+
+def summarize(client, rounds, is_cold):
+    timed = rounds[1:]
+    counted = rounds[-1:] if is_cold else rounds
+    latencies = sorted(seconds for r in timed for seconds in r["latencies"])
+    cpu = [r["cpu"] / len(r["latencies"]) * 1000 for r in timed]
+    rates = [len(r["latencies"]) / r["wall"] for r in timed]
+    return {
+        "client": client.label,
+        "requests_per_second": statistics.median(rates),
+        "cpu_ms": statistics.median(cpu),
+        "p50_ms": latencies[len(latencies) // 2] * 1000,
+        "p99_ms": latencies[len(latencies) * 99 // 100] * 1000,
+        "requests": sum(len(r["latencies"]) for r in counted),
+        # libcurl loads its bundle where Python cannot count.
+        "loads": None if "curl" in client.function else rounds[-1]["loads"],
+        "handshakes": sum(r["handshakes"] for r in counted),
+        "peak_mb": rounds[-1]["peak_mb"],
+        "rounds": {"requests_per_second": rates, "cpu_ms": cpu},
+    }

@@ -1,0 +1,75 @@
+"""What is measured, and for whom."""
+
+from typing import NamedTuple, Optional
+
+
+class Client(NamedTuple):
+    label: str
+    function: str  # In clients.py.
+    peer: Optional[str] = None  # Its key in peers.PEERS.
+    style: Optional[str] = None  # In place of the workload's.
+
+
+class Workload(NamedTuple):
+    title: str
+    style: str
+    clients: tuple
+    threads: Optional[int] = None  # In place of --threads.
+    default_bundle: bool = False
+    origins: int = 1
+    mtls: bool = False
+    proxy: bool = False
+    cold: bool = False
+    needs: Optional[str] = None  # A peer whose environment every client runs in.
+
+
+STOCK = Client("stock requests", "stock")
+CACHED = Client("cachedssl", "adapter")
+SHARED = Client("cachedssl, shared connections", "shared")
+UNCHECKED = Client("floor: unchecked global context", "unchecked")
+WARM = Client("floor: one warm Session", "warm")
+WITHDRAWN = Client("requests 2.32.4", "stock", "requests-2.32.4")
+
+OURS = (STOCK, CACHED, SHARED)
+LIBRARIES = ("niquests", "httpx", "aiohttp", "curl_cffi", "pycurl")
+ONE_SHOT = tuple(Client(f"{name}, one-shot", name, name, "call") for name in LIBRARIES)
+LONG_LIVED = tuple(
+    Client(f"{name}, long-lived client", name, name, "session") for name in LIBRARIES
+)
+EVERYONE = (*OURS, UNCHECKED, WARM, WITHDRAWN, *ONE_SHOT, *LONG_LIVED)
+
+WORKLOADS = {
+    "default-bundle": Workload(
+        "A new Session per request, default bundle",
+        "fresh",
+        (*OURS, UNCHECKED, WITHDRAWN),
+        default_bundle=True,
+    ),
+    "custom-bundle": Workload(
+        "A new Session per request, custom bundle", "fresh", (*OURS, UNCHECKED, WITHDRAWN)
+    ),
+    "get": Workload("Unmodified requests.get, with and without install()", "call", EVERYONE),
+    "warm": Workload("One warm Session", "session", (*OURS, *LONG_LIVED), threads=1),
+    "small-pool": Workload(
+        "One Session under more threads than its pool", "session", (*OURS, WARM, WITHDRAWN)
+    ),
+    "crawl": Workload(
+        "One Session crawling 200 origins", "session", (*OURS, WITHDRAWN, *LONG_LIVED), origins=200
+    ),
+    "mtls": Workload("requests.get with a client certificate", "call", EVERYONE, mtls=True),
+    "proxy": Workload("requests.get through an HTTP proxy", "call", EVERYONE, proxy=True),
+    "grequests": Workload("grequests", "grequests", (*OURS, UNCHECKED), needs="grequests"),
+    "futures": Workload(
+        "requests-futures", "futures", (*OURS, UNCHECKED), needs="requests-futures"
+    ),
+    "cold": Workload(
+        "A new process's imports and first request",
+        "call",
+        (*OURS, WITHDRAWN, *ONE_SHOT),
+        threads=1,
+        cold=True,
+    ),
+    "download": Workload("A streamed download of 512 MiB", "download", OURS, threads=1),
+}
+DEFAULT = ("default-bundle", "custom-bundle", "get", "warm")
+SWEEP_THREADS = (1, 2, 5, 10, 30, 100, 200)

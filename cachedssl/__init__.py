@@ -1,7 +1,7 @@
 """Load each CA bundle once in requests, without changing who is trusted."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 __all__ = [
     "CachedSSLAdapter",
@@ -15,7 +15,7 @@ __all__ = [
     "uninstall",
 ]
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from ._adapter import CachedSSLAdapter, Session
     from ._cache import ContextCache
     from ._functions import cache_clear, cache_info, get_context

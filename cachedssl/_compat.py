@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import ssl
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import requests.adapters
@@ -35,25 +37,38 @@ class Stack(NamedTuple):
     """The hidden inputs of the context that urllib3 would make now."""
 
     context_class: type
-    alpn: tuple[str, ...]  # None before 1.26.
+    has_own_functions: bool  # Nobody has replaced how it makes, loads and uses a context.
+    alpn: tuple[str, ...]  # Empty before 1.26.
     ciphers: str | None  # 1.x only.
     key_log: str | None
 
 
 def current_stack() -> Stack:
-    names = vars(_ssl_util)
-    key_log = os.environ.get("SSLKEYLOGFILE")
-    return Stack(
+    names, key_log = _ssl_util.__dict__, os.environ.get("SSLKEYLOGFILE")
+    return _stack(
         names["SSLContext"],
+        _connection.create_urllib3_context,
+        _connection.ssl_wrap_socket,
         tuple(names.get("ALPN_PROTOCOLS", ())),
         names.get("DEFAULT_CIPHERS"),
         key_log and os.path.abspath(os.path.expandvars(key_log)),
     )
 
 
-def tls_functions() -> tuple[Any, Any]:
-    """What urllib3 calls to make a context, and to load and use one."""
-    return _connection.create_urllib3_context, _connection.ssl_wrap_socket
+@functools.lru_cache(maxsize=8, typed=True)  # A wrapt proxy equals the function that it wraps.
+def _stack(context_class: Any, create: object, wrap: object, *rest: Any) -> Stack:
+    are_own = all(is_defined_in(function, _ssl_util.__name__) for function in (create, wrap))
+    return Stack(context_class, are_own, *rest)
+
+
+def is_defined_in(function: object, module: str) -> bool:
+    # A wrapper copies __module__ from what it wraps, but it cannot copy __globals__.
+    return type(function) is FunctionType and function.__globals__.get("__name__") == module
+
+
+def new_context(verify_mode: ssl.VerifyMode) -> ssl.SSLContext:
+    context: ssl.SSLContext = _connection.create_urllib3_context(cert_reqs=verify_mode)
+    return context
 
 
 def default_bundle() -> str:

@@ -83,8 +83,7 @@ class Spec(NamedTuple):
 
 def build(spec: Spec, files: dict[str, Snapshot]) -> tuple[ssl.SSLContext, list[str]]:
     """A frozen context, and warnings about its files."""
-    create, _ = _compat.tls_functions()
-    context = create(cert_reqs=ssl.CERT_REQUIRED if spec.trust else ssl.CERT_NONE)
+    context = _compat.new_context(ssl.CERT_REQUIRED if spec.trust else ssl.CERT_NONE)
     with frozen_afterwards(context, spec.stack.alpn):
         if spec.cert:  # First, because a half-rotated pair is retried and this load is cheap.
             _bundle.load_identity(context, files[spec.cert], files[spec.key or spec.cert])

@@ -48,7 +48,7 @@ def get_context(
     stack = for_adapter.stack._replace(alpn=for_adapter.stack.alpn or ("http/1.1",))
     for_caller = for_adapter._replace(check_hostname=bool(verify), stack=stack)
     try:
-        if reason := _allowlist.foreign_stack(for_adapter):
+        if reason := _allowlist.foreign_stack(for_adapter.stack):
             raise Uncacheable(reason)
         if for_caller != for_adapter:
             options.cache._get(for_adapter)

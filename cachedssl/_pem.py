@@ -17,8 +17,9 @@ _BLOCK_COMMENT = re.compile(r"^[ \t]*(/\*|<!--|<#).*?(\*/|-->|#>|\Z)", re.DOTALL
 # What may stand before BEGIN: indentation, or the start of a value in YAML, JSON or a .env file.
 _HARMLESS_LEAD = re.compile(r"""(.*[\["']|(export )?[\w.-]+=|)""")
 _KEY_LEAD = re.compile(r"[\w.-]+:")
-_ESCAPED_SPACE = re.compile(r"\\+[nrt]|\s")
-_DER_CERTIFICATE = re.compile(rb"\x30\x82..\x30[\x81\x82]", re.DOTALL)
+_ESCAPED_SPACE = re.compile(r"\\{1,2}[nrt]|\s")
+# A certificate's two opening headers, its version, and enough to hold its serial number.
+_DER_CERTIFICATE = re.compile(rb"\x30\x82..\x30(\x81.|\x82..)(\xa0\x03|\x02).{24}", re.DOTALL)
 
 _PKCS7 = (
     "it is a PKCS#7 file. Convert it: openssl pkcs7 -inform {} -print_certs -in FILE -out ca.pem"

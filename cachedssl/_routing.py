@@ -15,12 +15,12 @@ import urllib3.exceptions
 from requests.adapters import HTTPAdapter
 from requests.exceptions import SSLError
 
-from . import _allowlist, _bundle, _compat, _files, _idle
+from . import _allowlist, _bundle, _compat, _files
 from ._context import Spec
 from ._errors import MissingFile, Refused, Uncacheable
 from ._log import log_once
 from ._options import Options
-from ._pools import Lane, Lanes
+from ._pools import CachedLane, Lane, Lanes, UncachedLane
 from ._sharing import SharingLane
 
 
@@ -31,7 +31,7 @@ class Route:
     _target: Any
 
     def __init__(self, stock: object) -> None:
-        vars(self).update(_stock=stock, _target=stock)
+        self.__dict__["_stock"] = self.__dict__["_target"] = stock
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._target, name)
@@ -59,9 +59,10 @@ class _DeadEnd:
 
 
 def after_pool_getter(adapter: HTTPAdapter, pool: Any) -> Any:
-    if type(pool) is Route or not _allowlist.is_stock_pool_class(pool):
+    cls: type = type(pool)
+    if cls is Route or _allowlist.foreign_pool_class(cls) or _allowlist.foreign_adapter(adapter):
         return pool
-    return pool if _allowlist.foreign_adapter(adapter) else Route(pool)
+    return Route(pool)
 
 
 def instead_of_cert_verify(
@@ -73,21 +74,18 @@ def instead_of_cert_verify(
     verify: Any,
     cert: Any,
 ) -> None:
-    is_route = type(conn) is Route
-    pool = conn._stock if is_route else conn
-    if url.lower().startswith("https"):
-        if is_route:
-            spec, preloaded = options.spec(verify, cert), _compat.preloaded_context(verify)
-            reason = _allowlist.foreign_pool(pool, spec, preloaded)
-            if not reason:
-                vars(conn)["_target"] = _target(adapter, options, pool, spec, preloaded)
-                return
+    if url[:5].lower() == "https":
+        cls: type = type(conn)
+        if cls is not Route:
+            reason = _allowlist.foreign_adapter(adapter) or _allowlist.foreign_pool_class(cls)
+            step_aside(options, reason or "the pool did not come from the adapter")
         else:
-            reason = (
-                _allowlist.foreign_adapter(adapter)
-                or f"the pool is a {type(pool).__module__}.{type(pool).__name__}"
-            )
-        step_aside(options, reason)
+            spec, preloaded = options.spec(verify, cert), _compat.preloaded_context(verify)
+            if reason := _allowlist.foreign_pool(conn._stock, spec, preloaded):
+                step_aside(options, reason)
+            else:
+                conn.__dict__["_target"] = _target(adapter, options, conn._stock, spec, preloaded)
+                return
     stock_cert_verify(conn, url, verify, cert)
 
 
@@ -98,17 +96,20 @@ def step_aside(options: Options, reason: str, level: int = logging.INFO) -> None
 
 
 def _target(
-    adapter: HTTPAdapter, options: Options, pool: Any, spec: Spec, preloaded: Any
+    adapter: HTTPAdapter, options: Options, pool: Any, spec: Spec, preloaded: object
 ) -> object:
-    lanes = Lanes.of(pool)
+    lanes = Lanes.of(pool)  # Before a load, during which urllib3 1.x may close the pool.
     try:
-        if reason := _allowlist.foreign_stack(spec, preloaded):
+        patched = _allowlist.foreign_connections(pool)
+        if reason := _allowlist.foreign_stack(spec.stack, preloaded):
             step_aside(options, reason, logging.WARNING)
-        elif not options.changes_tls and (reason := _allowlist.foreign_connections(pool)):
-            step_aside(options, reason)
+        elif patched and not options.changes_tls:  # vcrpy's class can still honour the options.
+            step_aside(options, patched)
         else:
+            shares = options.share_connections and not patched
+            shares = shares and _allowlist.has_default_pooling(adapter, pool)
             try:
-                return _cached_lane(adapter, options, lanes, pool, spec)
+                return _cached_lane(options, lanes, pool, spec, shares)
             except Uncacheable as error:
                 step_aside(options, str(error))
         return _uncached_lane(lanes, pool, spec, preloaded)
@@ -118,56 +119,22 @@ def _target(
         return _DeadEnd(error)
 
 
-def _cached_lane(
-    adapter: HTTPAdapter, options: Options, lanes: Lanes, pool: Any, spec: Spec
-) -> Lane:
+def _cached_lane(options: Options, lanes: Lanes, pool: Any, spec: Spec, shares: bool) -> Lane:
     context = options.cache._get(spec)
+    if shares:
+        return lanes.get(pool, spec, SharingLane, context, options.idle_timeout)
     proxy_context = None
-    if pool.conn_kw.get("proxy_config") and pool.proxy.scheme == "https":
+    if "proxy_config" in pool.conn_kw and pool.proxy.scheme == "https":
         proxy_context = options.cache._get(spec._replace(cert=None, key=None, configure=None))
-    shares = (
-        options.share_connections
-        and _allowlist.has_default_pooling(adapter, pool)
-        and not _allowlist.foreign_connections(pool)
-    )
-
-    def make() -> Any:
-        lane = lanes.copy(pool, SharingLane, _idle.MAX_IDLE) if shares else lanes.copy(pool, Lane)
-        lane.cert_reqs = _cert_reqs(spec)
-        lane.conn_kw["ssl_context"] = context
-        if proxy_context:
-            leg = _compat.for_proxy_leg(proxy_context, pool.proxy.host)
-            lane.proxy_config = pool.conn_kw["proxy_config"]._replace(ssl_context=leg)
-            lane.conn_kw["proxy_config"] = lane.proxy_config
-        if shares:
-            lane.share(spec, options.idle_timeout)
-        return lane
-
-    version = (context, proxy_context, shares and options.idle_timeout, os.getpid())
-    return lanes.get(spec, version, make)
+    return lanes.get(pool, spec, CachedLane, context, proxy_context)
 
 
 def _uncached_lane(lanes: Lanes, pool: Any, spec: Spec, preloaded: object) -> Lane:
-    """urllib3 loads the files for each connection, but trusts and identities still stay apart."""
     spec.require_files()
     key = spec.key or spec.cert
     if key and os.path.isfile(key):
         _bundle.refuse_if_encrypted(_files.snapshot(key))
     # truststore swaps requests' global context for one that trusts the system store alone.
     uses_bundle = spec.trust and (not preloaded or _allowlist.is_shareable(type(preloaded)))
-    attribute = uses_bundle and ("ca_cert_dir" if os.path.isdir(spec.trust[0]) else "ca_certs")
-
-    def make() -> Any:
-        lane = lanes.copy(pool, Lane)
-        lane.conn_kw.pop("ssl_context", None)  # urllib3 would load the identity into it.
-        lane.cert_reqs, lane.cert_file, lane.key_file = _cert_reqs(spec), spec.cert, spec.key
-        if attribute:
-            setattr(lane, attribute, spec.trust[0])
-        return lane
-
     signatures = [_files.signature(path) for path, _ in spec.paths()]
-    return lanes.get(spec, (signatures, attribute, pool.ConnectionCls, os.getpid()), make)
-
-
-def _cert_reqs(spec: Spec) -> str:
-    return "CERT_REQUIRED" if spec.trust else "CERT_NONE"
+    return lanes.get(pool, spec, UncachedLane, spec.trust[0] if uses_bundle else None, signatures)

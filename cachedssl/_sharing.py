@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import socket
+import ssl
 import threading
 import time
 from http.client import HTTPResponse
@@ -13,7 +14,6 @@ from typing import Any
 from urllib3.util.connection import is_connection_dropped
 
 from . import _compat, _idle
-from ._context import Spec
 from ._pools import Lane
 
 # These schemes authenticate the connection, so whoever used it next would be that user.
@@ -46,9 +46,10 @@ class _Exchange:
 class SharingLane(Lane):
     """Its own queue holds only the connections that must stay with its Session."""
 
-    def share(self, spec: Spec, idle_timeout: float) -> None:
-        self._spec, self._idle_timeout, self._process = spec, idle_timeout, os.getpid()
-        self._context = self.conn_kw["ssl_context"]
+    def set_up(self, context: ssl.SSLContext, idle_timeout: float) -> None:
+        self._context = self.conn_kw["ssl_context"] = context
+        self._idle_timeout, self._process = idle_timeout, os.getpid()
+        self.pool.maxsize = _idle.MAX_IDLE
 
     def _key(self) -> object:
         # A gevent socket works only in the thread that opened it.
@@ -65,7 +66,7 @@ class SharingLane(Lane):
                 _compat.reset_timeout(entry.connection, socket.getdefaulttimeout())
                 return entry.connection
             entry.connection.close()
-        _idle.close(lambda old: old.context is not self._context and old.spec == self._spec)
+        _idle.close(lambda old: old.context is not self._context and old.spec == self.spec)
         return self._new_conn()
 
     def _make_request(self, conn: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
@@ -97,7 +98,7 @@ class SharingLane(Lane):
         else:
             now = time.monotonic()
             _idle.give(
-                _idle.Idle(conn, self._key(), self._spec, self._context, now, self._idle_timeout)
+                _idle.Idle(conn, self._key(), self.spec, self._context, now, self._idle_timeout)
             )
 
 

@@ -227,7 +227,9 @@ def test_any_bundle_gives_exactly_its_live_certificates(seed, ca, other_ca, clie
     for _ in range(40):
         live, text = set(), "Bundle\n"
         for authority in rng.sample([ca, other_ca, client_ca], 3):
-            text += rng.choice(["", "\n", "# Főtanúsítvány 上\n", "subject=CN = It's mine\n"])
+            text += rng.choice(
+                ["", "\n", "# Főtanúsítvány 上 もしも\n", "subject=CN = It's mine\n"]
+            )
             if live and rng.random() < 0.3:
                 text += commented(pem(authority).decode())
             else:

@@ -38,7 +38,7 @@ def test_dask(script):
             n_workers=2, threads_per_worker=4, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         )
         with cluster, Client(cluster) as client:
-            client.run(lambda: cachedssl.install() and None)
+            client.run(cachedssl.install)
             results = client.gather(client.map(worker.job, range(32)))
         assert {count for _, count in results} == {1}, results
         assert os.getpid() not in dict(results)

@@ -1,0 +1,65 @@
+"""`nox` runs everything that CI runs. `nox --list` names the parts."""
+
+import os
+import shutil
+from pathlib import Path
+
+import nox
+
+nox.options.error_on_missing_interpreters = False
+
+# Python, requests, urllib3. An empty pin means the newest release.
+MATRIX = [
+    ("3.9", "2.22.0", "1.25.8"),
+    ("3.9", "2.25.1", "1.26.5"),
+    ("3.10", "2.28.2", "1.26.20"),
+    ("3.11", "2.31.0", "2.0.7"),
+    ("3.12", "2.32.3", "2.2.3"),
+    ("3.13", "", ""),
+    ("3.15", "", ""),
+    ("3.14t", "", ""),
+]
+
+
+def cell(python, requests, urllib3):
+    pins = [
+        f"{name}=={version}" if version else name
+        for name, version in (("requests", requests), ("urllib3", urllib3))
+    ]
+
+    def tests(session):
+        session.install(".[test]", *pins)
+        # A C extension that does not declare itself safe would turn the GIL back on.
+        env = {"PYTHON_GIL": "0"} if python.endswith("t") else {}
+        session.run(
+            "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *session.posargs, env=env
+        )
+
+    name = f"py{python}-requests-{requests or 'newest'}"
+    nox.session(tests, name=name, python=find(python), tags=["matrix"])
+
+
+def find(python):
+    """Look where .ci/run and pyenv put interpreters. Otherwise nox searches PATH, or skips."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    places = [*Path(".nox/pythons").glob(python), *pyenv.glob(f"versions/{python}.*")]
+    found = (shutil.which(place.resolve() / "bin" / "python") for place in places)
+    return str(next(filter(None, found), python))
+
+
+@nox.session
+def lint(session):
+    session.install(".", "ruff", "mypy")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+
+
+@nox.session
+def integration(session):
+    session.install(".[test,integration,bench]")
+    session.run("python", "-m", "pytest", "-q", "tests/integration", *session.posargs)
+
+
+for row in MATRIX:
+    cell(*row)

@@ -1,0 +1,64 @@
+"""The benchmark counts what it says it counts. Nothing here is timed."""
+
+import json
+import subprocess
+import sys
+import types
+
+import pytest
+
+from benchmarks.lab import ROOT, lab
+from benchmarks.runner import measure
+from benchmarks.workloads import CACHED, WORKLOADS
+
+from ..support import run_python
+
+
+def benchmark(tmp_path, *arguments):
+    path = tmp_path / "results.json"
+    command = [sys.executable, "-m", "benchmarks", "--threads=3", f"--json={path}", *arguments]
+    subprocess.run(command, cwd=ROOT, check=True)
+    return json.loads(path.read_text())
+
+
+def test_loads_and_handshakes(tmp_path):
+    results = benchmark(tmp_path, "default-bundle", "mtls", "proxy", "--rounds=1", "--seconds=0.05")
+    for workload in results["workloads"]:
+        stock, cached, shared, *_ = workload["rows"]
+        assert stock["loads"] == stock["handshakes"] == stock["requests"]
+        assert (cached["loads"], cached["handshakes"]) == (1, cached["requests"])
+        assert (shared["handshakes"] <= 3) == (workload["name"] != "proxy")
+
+
+def test_a_failed_request_voids_the_run(other_bundle):
+    progress = types.SimpleNamespace(update=lambda: None)
+    with lab() as place, pytest.raises(SystemExit, match="request failed"):
+        measure(WORKLOADS["get"], [CACHED], {**place, "bundle": other_bundle}, 1, 1, 0.01, progress)
+
+
+def test_the_soak_rotates(tmp_path):
+    last = benchmark(tmp_path, "--soak=30")["samples"][-1]
+    assert (last["requests"], last["failures"]) == (30, 0)
+    assert last["loads"] >= 5
+
+
+def test_a_crawl_of_2000_origins_fits_in_1024_open_files():
+    with lab(origins=2000) as place:
+        result = run_python(
+            """
+            import os, resource
+            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+            from concurrent.futures import ThreadPoolExecutor
+            import cachedssl, psutil, requests
+
+            cachedssl.install(share_connections=True, idle_timeout=600)
+            def visit(port):
+                assert requests.get(f"https://127.0.0.1:{port}", verify=os.environ["CA"]).ok
+            with ThreadPoolExecutor(30) as pool:
+                list(pool.map(visit, os.environ["PORTS"].split()))
+            print(psutil.Process().num_fds())
+            """,
+            CA=place["ca"],
+            PORTS=" ".join(map(str, place["origins"])),
+        )
+    assert 256 <= int(result.stdout) < 270

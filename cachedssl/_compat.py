@@ -47,8 +47,8 @@ def current_stack() -> Stack:
     names, key_log = _ssl_util.__dict__, os.environ.get("SSLKEYLOGFILE")
     return _stack(
         names["SSLContext"],
-        _connection.create_urllib3_context,
-        _connection.ssl_wrap_socket,
+        getattr(_connection, "create_urllib3_context", None),
+        getattr(_connection, "ssl_wrap_socket", None),
         tuple(names.get("ALPN_PROTOCOLS", ())),
         names.get("DEFAULT_CIPHERS"),
         key_log and os.path.abspath(os.path.expandvars(key_log)),

@@ -11,6 +11,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 import cachedssl
+from cachedssl import _allowlist, _compat
 from cachedssl._compat import POOL_GETTER
 
 from .support import (
@@ -193,6 +194,14 @@ def test_a_method_replaced_on_the_instance(base, server, bundle):
     adapter.cert_verify = partial(in_cert_verify(base, assert_fingerprint=WRONG_PIN)().cert_verify)
     with mounted(adapter) as session:
         assert not trusts(session, server.url, verify=bundle)
+
+
+def test_urllib3_future_is_left_to_stock(session, server, other_server, bundle, monkeypatch):
+    monkeypatch.setattr(_compat, "URLLIB3_FUTURE", True)
+    monkeypatch.setattr(_allowlist, "foreign_pool_class", _allowlist.foreign_pool_class.__wrapped__)
+    assert trusts(session, server.url, verify=bundle)
+    assert not trusts(session, other_server.url, verify=bundle)
+    assert cachedssl.cache_info().misses == 0
 
 
 def test_a_patched_context_factory_is_obeyed(session, server, bundle, monkeypatch):

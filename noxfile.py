@@ -61,5 +61,15 @@ def integration(session):
     session.run("python", "-m", "pytest", "-q", "tests/integration", *session.posargs)
 
 
+@nox.session(python=find("3.9"))
+def pyopenssl(session):
+    """requests 2.22 injects pyOpenSSL by itself, and its urllib3 needs an old cryptography."""
+    pins = ["requests==2.22.0", "urllib3==1.25.8", "pyopenssl==22.0.0", "cryptography==36.0.2"]
+    session.install(".[test]", *pins)
+    session.run(
+        "python", "-m", "pytest", "-q", "tests/integration/test_tls_stacks.py", "-k", "pyopenssl"
+    )
+
+
 for row in MATRIX:
     cell(*row)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,11 @@ def clear_environment():
 @contextmanager
 def lab(server="builtin", origins=1, delay=0.0):
     """Yields the paths and ports that a client needs."""
+    # In a crawl, every client's idle connections are open at once. Children inherit the limit.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (max(soft, 16384 if hard < 0 else min(hard, 16384)), hard)
+    )
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         files = _write_certificates(directory)

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from .server import DOWNLOAD_BYTES
 
 CONFIG = """
-daemon off; master_process off; pid nginx.pid; error_log stderr warn; worker_rlimit_nofile 8192;
-events {{ worker_connections 4096; }}
+daemon off; master_process off; pid nginx.pid; error_log stderr warn;
+events {{ worker_connections 16000; }}
 http {{
     access_log off; keepalive_requests 100000000; keepalive_timeout 600;
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;

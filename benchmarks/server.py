@@ -6,7 +6,6 @@ library can count handshakes.
 
 import asyncio
 import json
-import resource
 import ssl
 import sys
 from contextlib import suppress
@@ -97,6 +96,4 @@ async def serve(settings):
 
 
 if __name__ == "__main__":
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard < 0 else min(hard, 8192), hard))
     asyncio.run(serve(json.loads(sys.argv[1])))

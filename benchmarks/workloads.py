@@ -54,7 +54,7 @@ WORKLOADS = {
         "One Session under more threads than its pool", "session", (*OURS, WARM, WITHDRAWN)
     ),
     "crawl": Workload(
-        "One Session crawling 200 origins", "session", (*OURS, WITHDRAWN, *LONG_LIVED), origins=200
+        "One Session crawling 50 origins", "session", (*OURS, WITHDRAWN, *LONG_LIVED), origins=50
     ),
     "mtls": Workload("requests.get with a client certificate", "call", EVERYONE, mtls=True),
     "proxy": Workload("requests.get through an HTTP proxy", "call", EVERYONE, proxy=True),

@@ -92,7 +92,7 @@ class SharingLane(Lane):
         elif exchange and not exchange.is_complete():
             conn.sock.close()  # A reader keeps the descriptor open until it is done.
         elif exchange is None or hasattr(conn, _PRIVATE):
-            # Old requests sends a chunked upload around _make_request, with headers unseen.
+            # Before 2.29, requests sends a chunked upload around _make_request, headers unseen.
             setattr(conn, _PRIVATE, True)
             super()._put_conn(conn)
         else:

@@ -13,7 +13,9 @@ _RESTRICTION_LABELS = ("TRUSTED CERTIFICATE", "X509 CRL")
 
 _MARKER = re.compile(r"-----(BEGIN|END) ([A-Z0-9 #]{1,40})-----")
 _COMMENT = re.compile(r"#|;|//|<!--|/\*|\bREM\b")
-_BLOCK_COMMENT = re.compile(r"^[ \t]*(/\*|<!--|<#).*?(\*/|-->|#>|\Z)", re.DOTALL | re.MULTILINE)
+_BLOCK_COMMENT = re.compile(
+    r"^[ \t]*(/\*.*?(\*/|\Z)|<!--.*?(-->|\Z)|<#.*?(#>|\Z))", re.DOTALL | re.MULTILINE
+)
 # What may stand before BEGIN: indentation, or the start of a value in YAML, JSON or a .env file.
 _HARMLESS_LEAD = re.compile(r"""(.*[\["']|(export )?[\w.-]+=|)""")
 _KEY_LEAD = re.compile(r"[\w.-]+:")

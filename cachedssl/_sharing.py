@@ -17,7 +17,7 @@ from . import _compat, _idle
 from ._pools import Lane
 
 # These schemes authenticate the connection, so whoever used it next would be that user.
-_CONNECTION_AUTH = re.compile(r"\b(ntlm|negotiate|kerberos)\b", re.IGNORECASE)
+_CONNECTION_AUTH = re.compile(r"\s*(ntlm|negotiate|kerberos)\b", re.IGNORECASE)
 _PRIVATE = "_cachedssl_private"
 
 
@@ -106,7 +106,7 @@ def _authenticates_connection(headers: Any) -> bool:
     value = headers.get("Authorization")
     if isinstance(value, bytes):
         value = value.decode("latin-1")
-    return bool(value and _CONNECTION_AUTH.match(value.lstrip()))
+    return bool(value and _CONNECTION_AUTH.match(value))
 
 
 def _is_safe_to_resend(method: str, request: dict[str, Any]) -> bool:

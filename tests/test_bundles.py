@@ -82,8 +82,8 @@ def test_a_commented_certificate_stays_untrusted(form, marker, ca, other_ca, wri
 
 
 def test_a_certificate_inside_a_block_comment_stays_untrusted(ca, other_ca, write):
-    for opening, closing in (("/*", "*/"), ("<!--", "-->"), ("<#", "#>")):
-        text = f"{pem(ca).decode()}{opening}\n{pem(other_ca).decode()}{closing}\n"
+    for opening, decoy, closing in (("/*", "-->", "*/"), ("<!--", "", "-->"), ("<#", "*/", "#>")):
+        text = f"{pem(ca).decode()}{opening} {decoy}\n{pem(other_ca).decode()}{closing}\n"
         assert anchors(write(text.encode("utf-16"))) == {der(ca)}
 
 

@@ -9,15 +9,14 @@ from matplotlib.figure import Figure
 
 def draw(results, path):
     (result,) = (result for result in results["workloads"] if result["name"] == "get")
-    groups = {"One call per request": [], "One long-lived client": []}
+    one_shot, long_lived = [], []
     for row in sorted(result["rows"], key=lambda row: row["requests_per_second"]):
         is_long_lived = "long-lived" in row["client"] or "warm" in row["client"]
-        groups["One long-lived client" if is_long_lived else "One call per request"].append(row)
+        (long_lived if is_long_lived else one_shot).append(row)
+    groups = {"One call per request": one_shot, "One long-lived client (a wider scale)": long_lived}
     figure = Figure(figsize=(8, 5.6), layout="constrained")
     sizes = [len(rows) for rows in groups.values()]
-    for axes, (title, rows) in zip(
-        figure.subplots(2, sharex=True, height_ratios=sizes), groups.items()
-    ):
+    for axes, (title, rows) in zip(figure.subplots(2, height_ratios=sizes), groups.items()):
         labels = [
             row["client"].replace(", one-shot", "").replace(", long-lived client", "")
             for row in rows
@@ -27,7 +26,7 @@ def draw(results, path):
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.set_title(title, loc="left", fontweight="bold")
         axes.spines[["top", "right"]].set_visible(False)
-        axes.margins(x=0.1)
+        axes.margins(x=0.12)
     versions = results["environment"]
     axes.set_xlabel(
         f"requests/s: {result['threads']} threads, loopback, {versions['cores']} cores, "

@@ -7,6 +7,7 @@ from pathlib import Path
 import nox
 
 nox.options.error_on_missing_interpreters = False
+nox.options.default_venv_backend = "venv"  # virtualenv has dropped Python 3.9.
 
 # Python, requests, urllib3. An empty pin means the newest release.
 MATRIX = [

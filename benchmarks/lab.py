@@ -22,6 +22,8 @@ def clear_environment():
     for name in list(os.environ):
         if name in (*CA_VARIABLES, "SSLKEYLOGFILE") or name.lower().endswith("_proxy"):
             del os.environ[name]
+    # Installed packages come with bytecode. Without it, a cold start would compile cachedssl alone.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @contextmanager

@@ -8,8 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._context import Spec
 from ._locking import lock
@@ -28,8 +27,7 @@ MAX_IDLE = _idle_limit()
 _SWEEP_SECONDS = 0.25
 
 
-@dataclass(eq=False)
-class Idle:
+class Idle(NamedTuple):
     connection: Any
     key: object  # Only a request with an equal key may have it.
     spec: Spec
@@ -46,10 +44,9 @@ _is_exiting = False
 def take(key: object) -> Idle | None:
     """The most recently used, which the server is least likely to have closed."""
     with lock:
-        for entry in reversed(_idle):
-            if entry.key == key:
-                _idle.remove(entry)
-                return entry
+        for index in reversed(range(len(_idle))):
+            if _idle[index].key == key:
+                return _idle.pop(index)
     return None
 
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
 from requests.adapters import HTTPAdapter
@@ -19,10 +18,10 @@ from ._locking import lock
 from ._options import IDLE_SECONDS, Options, check_options
 
 
-@dataclass
 class _Installation:
-    options: Options
-    holders: int = 0
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.holders = 0
 
 
 _current: _Installation | None = None  # While this is None, a hook left in place does nothing.

@@ -19,7 +19,7 @@ _BLOCK_COMMENT = re.compile(
 # What may stand before BEGIN: indentation, or the start of a value in YAML, JSON or a .env file.
 _HARMLESS_LEAD = re.compile(r"""(.*[\["']|(export )?[\w.-]+=|)""")
 _KEY_LEAD = re.compile(r"[\w.-]+:")
-_ESCAPED_SPACE = re.compile(r"\\{1,2}[nrt]|\s")
+_ESCAPED_SPACE = re.compile(r"\\\\?[nrt]")
 # A certificate's two opening headers, its version, and enough to hold its serial number.
 _DER_CERTIFICATE = re.compile(rb"\x30\x82..\x30(\x81.|\x82..)(\xa0\x03|\x02).{24}", re.DOTALL)
 
@@ -100,6 +100,10 @@ def _blocks(text: str) -> Iterator[Block]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     text = _BLOCK_COMMENT.sub(lambda comment: "\n" * comment.group().count("\n"), text)
     for number, line in enumerate(text.split("\n"), 1):
+        if "-----" not in line:
+            if opened:
+                body.append(line)
+            continue
         position, after_comment = 0, False
         is_comment = _COMMENT.match(line.lstrip())
         for marker in _MARKER.finditer(line):
@@ -177,8 +181,9 @@ def _why_none(text: str, blocks: list[Block]) -> str:
 
 
 def _unbase64(body: str) -> bytes:
+    digits = "".join(_ESCAPED_SPACE.sub("", body).split()).replace("\\/", "/")
     try:
-        return base64.b64decode(_ESCAPED_SPACE.sub("", body).replace("\\/", "/"), validate=True)
+        return base64.b64decode(digits, validate=True)
     except ValueError:
         return b""
 

@@ -18,6 +18,14 @@ ROTATIONS = 200  # Well past the cache's 64 contexts, so that eviction is soaked
 MAX_SECONDS = 2 * 60 * 60
 
 
+def heap_megabytes():
+    """What malloc has handed out. Resident memory also counts what it keeps after a free."""
+    if not hasattr(psutil, "heap_info"):  # As on musl.
+        return "n/a"
+    heap = psutil.heap_info()
+    return round((heap.heap_used + heap.mmap_used) / 1024**2, 1)
+
+
 def soak(lab, count, threads):
     """Returns a sample for each stretch between rotations."""
     bundle, url = Path(lab["bundle"]), f"https://127.0.0.1:{lab['origins'][0]}/"
@@ -47,7 +55,8 @@ def soak(lab, count, threads):
                     "seconds": round(time.monotonic() - started),
                     "failures": sum(failures.values()),
                     "loads": cachedssl.cache_info().misses,
-                    "memory MB": round(process.memory_info().rss / 1024**2),
+                    "heap MB": heap_megabytes(),
+                    "resident MB": round(process.memory_info().rss / 1024**2),
                     "open files": process.num_fds(),
                 }
             )

@@ -69,12 +69,11 @@ class ContextCache:
 
     def _get(self, spec: Spec) -> ssl.SSLContext:
         seen = self._seen.get(spec)
-        if seen is None:
-            return self._get_from_files(spec)
-        for file in seen.files.values():
-            if not file.looks_current():
-                return self._get_from_files(spec)
-        return self._hit(seen.key) or self._get_from_files(spec)
+        if seen and all(map(Snapshot.looks_current, seen.files.values())):
+            context = self._hit(seen.key)
+            if context:
+                return context
+        return self._get_from_files(spec)
 
     def _hit(self, key: Spec) -> ssl.SSLContext | None:
         with lock:

@@ -40,8 +40,8 @@ class Options(NamedTuple):
         """Read `verify` and `cert` as HTTPAdapter.cert_verify does."""
         trust: tuple[str | bytes, ...] = ()
         if verify:
-            bundle = _compat.default_bundle() if verify is True else verify
-            trust = (bundle if type(bundle) is str else os.fsdecode(bundle), *self.extra_ca)
+            bundle = _compat.default_bundle() if verify is True else os.fsdecode(verify)
+            trust = (bundle, *self.extra_ca)
         key = None
         if cert and not isinstance(cert, (str, bytes, os.PathLike)):
             cert, key = cert[0], cert[1]

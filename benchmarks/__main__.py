@@ -59,9 +59,7 @@ def run(arguments, steps, place, versions):
     total = sum(len(workload.clients) for _, workload in steps) * (arguments.rounds + 1)
     with tqdm(total=total, unit="round", leave=False) as progress:
         for name, workload in steps:
-            missing = [
-                c for c in workload.clients if not versions.get(c.peer or workload.needs, True)
-            ]
+            missing = [c for c in workload.clients if not versions.get(workload.peer_of(c), True)]
             clients = [client for client in workload.clients if client not in missing]
             progress.set_description(name)
             progress.update(len(missing) * (arguments.rounds + 1))
@@ -70,7 +68,7 @@ def run(arguments, steps, place, versions):
                 workload, clients, place, threads, arguments.rounds, arguments.seconds, progress
             )
             result = {"name": name, "title": workload.title, "threads": threads, "rows": rows}
-            result["missing"] = sorted({client.peer or workload.needs for client in missing})
+            result["missing"] = sorted({workload.peer_of(client) for client in missing})
             progress.write(report.section(result))
             yield result
 
@@ -82,7 +80,7 @@ def main():
         return
     clear_environment()
     steps = list(plan(arguments))
-    wanted = {client.peer or workload.needs for _, workload in steps for client in workload.clients}
+    wanted = {workload.peer_of(client) for _, workload in steps for client in workload.clients}
     versions = {name: peers.version(name) for name in peers.PEERS if name in wanted}
     results = {"environment": {**report.environment(), "server": arguments.server, **versions}}
     print(

@@ -18,10 +18,18 @@ ROOT = Path(__file__).parent.parent
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
+def tls_and_proxy_variables():
+    """Those that are set now. The tests clear them too."""
+    return [
+        name
+        for name in os.environ
+        if name in (*CA_VARIABLES, "SSLKEYLOGFILE") or name.lower().endswith("_proxy")
+    ]
+
+
 def clear_environment():
-    for name in list(os.environ):
-        if name in (*CA_VARIABLES, "SSLKEYLOGFILE") or name.lower().endswith("_proxy"):
-            del os.environ[name]
+    for name in tls_and_proxy_variables():
+        del os.environ[name]
     # Installed packages come with bytecode. Without it, a cold start would compile cachedssl alone.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -24,7 +24,7 @@ class Worker:
             "cert": lab["client"] if workload.mtls else None,
             "proxy": f"http://127.0.0.1:{lab['proxy']}" if workload.proxy else None,
         }
-        peer = client.peer or workload.needs
+        peer = workload.peer_of(client)
         python = peers.python_of(peer) if peer else sys.executable
         self.command = [python, "-m", "benchmarks.worker", json.dumps(job)]
         self.client, self.process = client, None

@@ -22,6 +22,10 @@ class Workload(NamedTuple):
     cold: bool = False
     needs: Optional[str] = None  # A peer whose environment every client runs in.
 
+    def peer_of(self, client):
+        """The peer whose environment `client` runs in, or None for this one."""
+        return client.peer or self.needs
+
 
 STOCK = Client("stock requests", "stock")
 CACHED = Client("cachedssl", "adapter")

@@ -7,18 +7,16 @@ import pytest
 import trustme
 
 import cachedssl
+from benchmarks.lab import tls_and_proxy_variables
 
 from .servers import ConnectProxy, Origin, Server, SocksProxy
 from .support import hashed_name, pem
 
-CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
 
 @pytest.fixture(autouse=True)
 def _clean_process(monkeypatch):
-    for name in list(os.environ):
-        if name in (*CA_VARIABLES, "SSLKEYLOGFILE") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
+    for name in tls_and_proxy_variables():
+        monkeypatch.delenv(name)
     yield
     cachedssl.uninstall()
     cachedssl.cache_clear()

@@ -134,7 +134,7 @@ def mounted(adapter):
     return session
 
 
-def run_python(source, *flags, cwd=None, **env):
+def run_python(source, *flags, **env):
     """Run `source` in a new interpreter, with `env` added to the environment."""
     result = subprocess.run(
         [sys.executable, *flags, "-c", textwrap.dedent(source)],
@@ -143,7 +143,6 @@ def run_python(source, *flags, cwd=None, **env):
         capture_output=True,
         text=True,
         timeout=100,
-        cwd=cwd,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result

@@ -70,7 +70,7 @@ def test_a_child_forked_while_openssl_is_parsing_does_not_hang(bundle):
     run_python(
         """
         import os, signal, threading, cachedssl
-        from cachedssl import cache_clear, get_context
+        from cachedssl import get_context
 
         done = threading.Event()
         def load():

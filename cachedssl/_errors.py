@@ -1,4 +1,6 @@
-"""Failures inside the package. Callers get requests' own exceptions in their place."""
+"""Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
+
+REMOVE_THE_PATCH = "Remove that patch if it is not needed."
 
 
 class Refused(Exception):
@@ -18,4 +20,8 @@ class MissingFile(BadFile):
 
 
 class Uncacheable(Refused):
-    """Only urllib3's own load, once per connection, would give stock's verdict."""
+    """Only urllib3's own load, once per connection, is sure to give stock's verdict."""
+
+    def __init__(self, reason: str, remedy: str, *, is_process_wide: bool = False) -> None:
+        super().__init__(reason)
+        self.remedy, self.is_process_wide = remedy, is_process_wide

@@ -1,4 +1,4 @@
-"""Process-wide on and off: the adapter's two hooks, put on HTTPAdapter itself.
+"""Process-wide on and off: hooks on urllib3's `connect` and on two methods of HTTPAdapter.
 
 `send` is left alone, because mocks and tracers replace it and later restore what they found.
 """
@@ -6,16 +6,13 @@
 from __future__ import annotations
 
 import functools
-from contextlib import AbstractContextManager
-from typing import Any
+import sys
+from typing import Any, Callable, ContextManager, Iterator
 
-from requests.adapters import HTTPAdapter
-
-from . import _idle, _routing
-from ._allowlist import HOOKED_METHODS, hooks, is_hook
-from ._cache import ContextCache
+from . import _compat, _connect, _verify
 from ._locking import lock
-from ._options import IDLE_SECONDS, Options, check_options
+from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
+from ._tls.cache import ContextCache
 
 
 class _Installation:
@@ -25,9 +22,10 @@ class _Installation:
 
 
 _current: _Installation | None = None  # While this is None, a hook left in place does nothing.
+_launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to install().
 
 
-class _Hold(AbstractContextManager[None]):
+class _Hold:
     """One call of install(). Leaving its `with` uninstalls, unless another call still holds."""
 
     def __init__(self, installation: _Installation) -> None:
@@ -45,8 +43,8 @@ class _Hold(AbstractContextManager[None]):
             installation.holders -= 1
             if installation.holders:
                 return
-            _unhook()
-        _idle.close()
+            _switch_to(_launcher)
+        close_shared_connections()
 
 
 def install(
@@ -54,71 +52,115 @@ def install(
     cache: ContextCache | None = None,
     share_connections: bool = False,
     idle_timeout: float = IDLE_SECONDS,
-) -> AbstractContextManager[None]:
-    """Cache for every HTTPAdapter in the process that leaves TLS alone. Also works in a `with`.
+    share_tunnels: bool = False,
+    max_age: float = MAX_AGE_SECONDS,
+) -> ContextManager[None]:
+    """Cache for all of requests and urllib3 in this process. Also works in a `with`.
 
     The options are CachedSSLAdapter's. Calling again with different ones raises RuntimeError.
     """
-    global _current
-    options = check_options(cache, None, None, share_connections, idle_timeout)
+    options = check_options(
+        cache, None, None, share_connections, idle_timeout, share_tunnels, max_age
+    )
     with lock:
-        if _current is None or (_current.options != options and not is_installed()):
-            _current = _Installation(options)
-        elif _current.options != options:
+        installation = None if _current is _launcher else _current
+        if installation is None or (installation.options != options and not is_installed()):
+            installation = _Installation(options)
+        elif installation.options != options:
             raise RuntimeError(
-                f"cachedssl is already installed with conflicting options: {_current.options!r}. "
-                "Call uninstall() first."
+                f"cachedssl is already installed with conflicting options: "
+                f"{installation.options!r}. Call uninstall() first."
             )
-        for name, make_hook in zip(HOOKED_METHODS, (_hook_pool_getter, _hook_cert_verify)):
-            original = vars(HTTPAdapter)[name]
-            if not is_hook(original):
-                hook = functools.wraps(original)(make_hook(original))
-                hooks[hook] = original
-                setattr(HTTPAdapter, name, hook)
-        return _Hold(_current)
+        _switch_to(installation)
+        return _Hold(installation)
+
+
+def install_for_launcher(share_connections: bool, is_first_call: bool) -> None:
+    """Called once urllib3 has been imported, and again once requests has."""
+    global _launcher
+    with lock:
+        if is_first_call:
+            _launcher = _Installation(check_options(share_connections=share_connections))
+        _switch_to(_current or _launcher)
 
 
 def uninstall() -> None:
     """Undo install(), however often it was called, and close idle shared connections."""
+    global _launcher
     with lock:
-        _unhook()
-    _idle.close()
+        _launcher = None
+        _switch_to(None)
+    close_shared_connections()
 
 
 def is_installed() -> bool:
     """Whether install() is in force. It is not while another patch has displaced its hooks."""
-    return _current is not None and all(is_hook(vars(HTTPAdapter)[n]) for n in HOOKED_METHODS)
+    adapter = sys.modules["requests.adapters"].HTTPAdapter
+    is_removed = _compat.module_of(vars(_compat.CONNECTION).get("connect")) == "urllib3.connection"
+    return _current is not None and _is_hook(vars(adapter).get("cert_verify")) and not is_removed
 
 
-def _unhook() -> None:
+def close_shared_connections() -> None:
+    if idle := sys.modules.get("cachedssl._sharing.idle"):
+        idle.close()
+
+
+def _switch_to(installation: _Installation | None) -> None:
     global _current
-    _current = None
-    for name in HOOKED_METHODS:
-        if is_hook(function := vars(HTTPAdapter)[name]):  # Otherwise it is someone's later patch.
-            setattr(HTTPAdapter, name, hooks[function])
+    _current = installation
+    for owner, name, make_hook in _hooks():
+        method = vars(owner).get(name)
+        if installation and method and not _is_hook(method):
+            setattr(owner, name, functools.wraps(method)(make_hook(method)))
+        elif not installation and _is_hook(method):  # Otherwise it is someone's later patch.
+            setattr(owner, name, method.__wrapped__)
 
 
-def _hook_pool_getter(original: Any) -> Any:
-    def get_pool(self: HTTPAdapter, *args: Any, **kwargs: Any) -> Any:
-        pool = _bind(original, self)(*args, **kwargs)
-        return _routing.after_pool_getter(self, pool) if _current else pool
+def _hooks() -> Iterator[tuple[Any, str, Callable[[Any], Any]]]:
+    if not _compat.URLLIB3_FUTURE:
+        yield _compat.CONNECTION, "connect", _hook_connect
+    if adapter := getattr(sys.modules.get("requests.adapters"), "HTTPAdapter", None):
+        yield adapter, "cert_verify", _hook_cert_verify
+        yield adapter, "close", _hook_close
 
-    return get_pool
+
+def _hook_connect(original: Any) -> Any:
+    def connect(self: Any) -> None:
+        stock, installation = _bind(original, self), _current
+        if installation is None:
+            return stock()
+        _connect.connect(self, stock, installation.options.cache)
+
+    return connect
 
 
 def _hook_cert_verify(original: Any) -> Any:
-    def cert_verify(self: HTTPAdapter, conn: Any, url: str, verify: Any, cert: Any) -> None:
+    def cert_verify(self: Any, conn: Any, url: str, verify: Any, cert: Any) -> None:
         stock, installation = _bind(original, self), _current
-        if installation is None:
-            stock(conn, url, verify, cert)
-        else:
-            _routing.instead_of_cert_verify(
-                stock, self, installation.options, conn, url, verify, cert
-            )
+        if installation is None or hasattr(self, "_cachedssl_options"):  # It keeps its own.
+            return stock(conn, url, verify, cert)
+        why_not = _verify.why_adapter_manages_tls(self, __name__, stock)
+        _verify.cert_verify(self, installation.options, why_not, stock, conn, url, verify, cert)
 
     return cert_verify
 
 
-def _bind(original: Any, adapter: HTTPAdapter) -> Any:
+def _hook_close(original: Any) -> Any:
+    def close(self: Any) -> None:
+        _verify.close_idle_connections(self)
+        _bind(original, self)()
+
+    return close
+
+
+def _is_hook(method: object) -> bool:
+    return _compat.module_of(method) == __name__
+
+
+def _bind(original: Any, instance: object) -> Callable[..., None]:
     """As attribute access would. An earlier patch need not be a function."""
-    return original.__get__(adapter, type(adapter)) if hasattr(original, "__get__") else original
+    is_descriptor = hasattr(original, "__get__")
+    bound: Callable[..., None] = (
+        original.__get__(instance, type(instance)) if is_descriptor else original
+    )
+    return bound

@@ -1,4 +1,4 @@
-"""The package's only lock, and waiting that is safe under threads, gevent and fork."""
+"""The package's lock, and waiting that is safe under threads, gevent, signals and fork."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import _thread
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from typing import Callable, Hashable, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -22,39 +20,43 @@ _POLL_SECONDS = 0.005
 _LOAD_PATIENCE_SECONDS = 30.0
 _FORK_PATIENCE_SECONDS = 1.0
 
-_loading: set[Hashable] = set()
+_claims: dict[Hashable, _thread.LockType] = {}
 _forking: set[int] = set()
 
 
-def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> list[V]:
-    """Store `value` as the most recently used, and return the values that made room for it."""
+def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> list[K]:
+    """Store `value` as the most recently used, and return the keys that made room for it."""
     with lock:
         table[key] = value
         table.move_to_end(key)
-        return [table.popitem(last=False)[1] for _ in range(len(table) - limit)]
+        return [table.popitem(last=False)[0] for _ in range(len(table) - limit)]
 
 
-@contextmanager
-def only_loader(key: Hashable) -> Iterator[None]:
-    """Let one caller at a time load `key`.
+def single_flight(key: Hashable, load: Callable[[], V]) -> V:
+    """Call `load` when nobody else is loading `key`.
 
     The others poll: grequests patches time.sleep but not locks, so waiting on a lock would block
-    the greenlet that is loading.
+    the greenlet that is loading. A claim counts only while it is locked, because a signal can
+    interrupt a `finally`, but not the release of a native lock.
     """
     deadline = time.monotonic() + _LOAD_PATIENCE_SECONDS
-    while not _claim(key) and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+    claim = _thread.allocate_lock()
     try:
-        yield
+        with claim:
+            while not _try_claim(key, claim) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            return load()
     finally:
-        _loading.discard(key)
+        with lock:
+            if _claims.get(key) is claim:
+                del _claims[key]
 
 
-def _claim(key: Hashable) -> bool:
+def _try_claim(key: Hashable, claim: _thread.LockType) -> bool:
     with lock:
-        if _forking or key in _loading:
+        if _forking or (key in _claims and _claims[key].locked()):
             return False
-        _loading.add(key)
+        _claims[key] = claim
         return True
 
 
@@ -62,9 +64,10 @@ def _before_fork() -> None:
     # A load holds OpenSSL's global locks on and off, and a child that inherits one hangs in C.
     with lock:
         _forking.add(_thread.get_ident())
+        claims = list(_claims.values())
     deadline = time.monotonic() + _FORK_PATIENCE_SECONDS
     try:
-        while _loading and time.monotonic() < deadline:
+        while any(claim.locked() for claim in claims) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
     finally:
         lock.acquire()
@@ -77,7 +80,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     _forking.clear()
-    _loading.clear()
+    _claims.clear()
     lock.release()
 
 

@@ -1,159 +1,209 @@
-"""Lanes: copies of a stock pool, each for one trust and one identity.
+"""Per request: which of a pool's connections may serve it?
 
-The stock pool stays where requests put it and opens no connection. Its lanes close when it does.
+The pool is the one that requests chose, with a subclass put on it. Threads share it, so `verify`
+and `cert` are not written to it. They are noted in a context variable, each connection is tagged
+with what it was made for, and a request gets only a connection with its own tag.
 """
 
 from __future__ import annotations
 
-import functools
-import os
-import queue
-import ssl
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Callable, ContextManager
+
+from urllib3.exceptions import SSLError
 
 from . import _compat
-from ._context import Spec
-from ._locking import lock, remember
+from ._choose import choose_as_requested
+from ._connect import Connection, State, fall_back_or_raise
+from ._errors import Refused, Uncacheable
+from ._locking import lock
+from ._options import Options
+from ._request import RequestTLS
+from ._tls.files import are_superseded
 
 if TYPE_CHECKING:
     from urllib3 import HTTPSConnectionPool as _StockPool
 else:
     _StockPool = object
 
-LANES = "_cachedssl_lanes"
-_MAX_LANES_PER_POOL = 16
+# The requests between cert_verify and the end of urlopen. A hook or a retry can nest another.
+_notes: ContextVar[tuple[tuple[weakref.ref[Pool], RequestTLS], ...]]
+_notes = ContextVar("cachedssl notes", default=())
+_is_in_urlopen = ContextVar("cachedssl is in urlopen", default=False)
+_MAX_NOTES = 8  # A request that never reaches urlopen leaves its note behind.
 
 
-class _Stack:
-    """A LifoQueue that never waits, and so needs no lock. What it saves pays for the allow-list."""
-
-    def __init__(self, maxsize: int) -> None:
-        self.maxsize = maxsize
-        self.queue: list[object] = []
-        self.qsize = self.queue.__len__
-
-    def get(self, block: bool = False, timeout: float | None = None) -> object:
-        try:
-            return self.queue.pop()
-        except IndexError:
-            raise queue.Empty from None
-
-    def put(self, item: object, block: bool = False) -> None:
-        if 0 < self.maxsize <= len(self.queue):
-            raise queue.Full
-        if item:
-            self.queue.append(item)
-
-
-class Lane(_StockPool):
-    """Mixed into the stock pool's class. A subclass's `set_up` gives it its TLS settings."""
+class Pool(_StockPool):
+    """Mixed into the class of the pool that requests chose."""
 
     pool: Any
-    spec: Spec
-    version: object
-    is_retired: bool
-    set_up: Callable[..., None]
+    _cachedssl_options: Options | None = None  # Those of the CachedSSLAdapter that made it.
+    _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
+    _cachedssl_is_closed = False
 
-    def retire(self) -> None:
-        """Close idle connections now and busy ones later. close() would fail requests under way."""
-        self.is_retired = True
-        idle = []
-        with suppress(queue.Empty):
-            while self.pool.qsize():
-                idle.append(self.pool.get(block=False))
-        for connection in idle:
-            if connection:
-                connection.close()
-            if self.block:  # A blocking pool counts free slots as Nones.
-                self.pool.put(None, block=False)
+    def urlopen(self, *args: Any, **kwargs: Any) -> Any:
+        notes, token = _notes.get(), _is_in_urlopen.set(True)
+        try:
+            return super().urlopen(*args, **kwargs)
+        except Refused as error:
+            raise SSLError(str(error)) from error.__cause__
+        finally:
+            _is_in_urlopen.reset(token)
+            _notes.set(notes[:-1] if notes and notes[-1][0]() is self else notes)
+
+    def _get_conn(self, timeout: float | None = None) -> Any:
+        request = noted_request(self)
+        tag = request and request.tag
+        _move_to_top(self.pool, request)
+        conn = super()._get_conn(timeout)
+        state = getattr(conn, "_cachedssl", None)
+        is_open = getattr(conn, "sock", None) is not None
+        if (state and state.tag) != tag and (is_open or state):
+            conn.close()
+            return self._new_conn()
+        if not is_open:
+            prepare(self, conn, request)
+        elif state and request:
+            reuse(state, request)
+        return conn
+
+    def _new_conn(self) -> Any:
+        conn = super()._new_conn()
+        prepare(self, conn, noted_request(self))
+        return conn
 
     def _put_conn(self, conn: Any) -> None:
+        state = getattr(conn, "_cachedssl", None)
+        if isinstance(state, State) and not state.decisions and getattr(conn, "sock", None):
+            state.decisions = 1
+            reason = f"{_compat.original_class(conn).__module__} has its own way to connect"
+            fall_back_or_raise(conn, state.request, Uncacheable(reason, "A mock needs no cache."))
+        if conn and (self._cachedssl_is_closed or is_stale(conn)):
+            conn = conn.close()
         super()._put_conn(conn)
-        if self.is_retired:
-            self.retire()
 
 
-class CachedLane(Lane):
-    def set_up(self, context: ssl.SSLContext, proxy_context: ssl.SSLContext | None) -> None:
-        self.conn_kw["ssl_context"] = context
-        if proxy_context and self.proxy:
-            leg = _compat.for_proxy_leg(proxy_context, str(self.proxy.host))
-            config = self.conn_kw["proxy_config"]._replace(ssl_context=leg)
-            self.proxy_config = self.conn_kw["proxy_config"] = config
+def adopt(pool: Any, kind: type[Pool] = Pool) -> None:
+    if not isinstance(pool, kind):
+        _compat.mix_in(pool, kind)
 
 
-class UncachedLane(Lane):
-    """urllib3 loads the files for each connection, but trusts and identities still stay apart."""
-
-    def set_up(self, bundle: str | None, signatures: object) -> None:
-        self.conn_kw.pop("ssl_context", None)  # urllib3 would load the identity into it.
-        self.cert_file, self.key_file = self.spec.cert, self.spec.key
-        if bundle and os.path.isdir(bundle):
-            self.ca_cert_dir = bundle
-        else:
-            self.ca_certs = bundle
+def note(pool: Pool, request: RequestTLS) -> None:
+    pool._cachedssl_last, pool._cachedssl_is_closed = request, False
+    _notes.set((*_notes.get()[1 - _MAX_NOTES :], (weakref.ref(pool), request)))
 
 
-class Lanes:
-    """The lanes of one stock pool."""
-
-    def __init__(self, stock_queue: Any) -> None:
-        self._lanes: OrderedDict[Spec, Lane] = OrderedDict()
-        self._is_closed = stock_queue is None
-        self._queue_class = queue.LifoQueue if self._is_closed else type(stock_queue)
-        self._size = 1 if self._is_closed else stock_queue.maxsize
-        if not self._is_closed:
-            # urllib3 1.x drops the queue when it closes a pool, and 2.x when it collects one.
-            weakref.finalize(stock_queue, self._close)
-
-    @classmethod
-    def of(cls, stock: Any) -> Lanes:
-        attributes = stock.__dict__
-        lanes: Lanes = attributes.get(LANES) or attributes.setdefault(LANES, cls(stock.pool))
-        return lanes
-
-    def get(self, stock: Any, spec: Spec, kind: type[Lane], *settings: object) -> Lane:
-        """The lane for `spec`. One with other settings is retired, which is how rotation works."""
-        # Neither a mock's connection class nor a forked child may be handed an earlier socket.
-        version = kind, settings, stock.ConnectionCls, os.getpid()
-        with lock:
-            old = self._lanes.get(spec)
-            if old and old.version == version:
-                self._lanes.move_to_end(spec)
-                return old
-            lane = self._copy(stock, kind)
-            lane.spec, lane.version, lane.is_retired = spec, version, self._is_closed
-            lane.cert_reqs = "CERT_REQUIRED" if spec.trust else "CERT_NONE"
-            lane.set_up(*settings)
-            evicted = remember(self._lanes, spec, lane, _MAX_LANES_PER_POOL)
-        for unused in filter(None, [old, *evicted]):
-            unused.retire()
-        return lane
-
-    def _copy(self, stock: Any, kind: type) -> Lane:
-        """`stock`, with an empty queue of its own and no TLS files."""
-        base: type = type(stock)
-        lane: Lane = object.__new__(_lane_class(kind, base))
-        lane.__dict__ = {**vars(stock), "conn_kw": dict(stock.conn_kw), LANES: None}
-        lane.ca_certs = lane.ca_cert_dir = lane.cert_file = lane.key_file = None
-        lane.pool = (self._queue_class if lane.block else _Stack)(self._size)
-        for _ in range(self._size if lane.block else 0):
-            lane.pool.put(None, block=False)
-        return lane
-
-    def _close(self) -> None:
-        with lock:
-            self._is_closed = True
-            lanes = list(self._lanes.values())
-            self._lanes.clear()
-        for lane in lanes:
-            lane.retire()
+def noted_request(pool: Pool) -> RequestTLS | None:
+    for reference, request in reversed(_notes.get()):
+        if reference() is pool:
+            return request
+    options, proxy = pool._cachedssl_options, pool.proxy
+    is_for_http_urls = proxy and (proxy.host, proxy.port) == (pool.host, pool.port)
+    lost = options and options.must_apply()
+    if lost and not (pool._cachedssl_last or is_for_http_urls):
+        reason = f"cachedssl cannot apply {lost} here: the request did not pass its cert_verify."
+        raise Refused(reason) if _is_in_urlopen.get() else SSLError(reason)
+    return pool._cachedssl_last
 
 
-@functools.lru_cache(maxsize=8)
-def _lane_class(kind: type, base: type) -> type:
-    return type(base.__name__, (kind, base), {})  # The name appears in urllib3's error messages.
+def _stock_argument(name: str) -> property:
+    """Whoever writes one of cert_verify's attributes takes the pool over, as on stock."""
+
+    def write(pool: Pool, value: object) -> None:
+        mine = [request for reference, request in _notes.get() if reference() is pool]
+        request = mine[-1] if mine else pool._cachedssl_last
+        if request and (mine or name != "cert_reqs"):  # Stock's cert_verify starts with cert_reqs.
+            if request.must_apply:
+                reason = (
+                    f"cachedssl cannot apply {request.must_apply} here: other code sets {name}."
+                )
+                raise _compat.requests_ssl_error(reason)
+            vars(pool).update(request.arguments)
+        _notes.set(tuple(note for note in _notes.get() if note[0]() is not pool))
+        vars(pool).update({name: value, "_cachedssl_last": None})
+
+    return property(lambda pool: vars(pool)[name], write)
+
+
+for _name in _compat.REQUEST_ARGUMENTS:
+    setattr(Pool, _name, _stock_argument(_name))
+
+
+def prepare(pool: Pool, conn: Any, request: RequestTLS | None) -> None:
+    """Give a connection that is not open the request's arguments and tag."""
+    options = request.options if request else pool._cachedssl_options
+    known = getattr(conn, "_cachedssl", None)
+    if options is None or (request and known and known.request is request and not known.decisions):
+        return
+    state = conn._cachedssl = State()
+    state.cache, state.is_in_urlopen = options.cache, _is_in_urlopen.get()
+    if request:
+        state.request, state.tag = request, request.tag
+        for name, value in {**request.arguments, "ssl_context": None}.items():
+            setattr(conn, name, value)
+    if isinstance(conn, _compat.CONNECTION):
+        _compat.mix_in(conn, Connection)
+    if request and request.must_apply and _compat.module_of(conn.connect) != Connection.__module__:
+        # Its own `connect` may never reach ours. vcrpy's passes attributes on to a real connection.
+        state.is_decided, state.decisions = True, 1
+        try:
+            for name, value in choose_as_requested(conn, request).attributes.items():
+                setattr(conn, name, value)
+        except Uncacheable as error:
+            fall_back_or_raise(conn, request, error)
+
+
+def reuse(state: State, request: RequestTLS) -> None:
+    state.request, state.is_in_urlopen = request, _is_in_urlopen.get()
+    if state.loaded:
+        request.options.cache._count_hit()
+
+
+def tag_of(conn: Any) -> object:
+    return getattr(getattr(conn, "_cachedssl", None), "tag", None)
+
+
+def is_stale(conn: Any) -> bool:
+    request = getattr(getattr(conn, "_cachedssl", None), "request", None)
+    return isinstance(request, RequestTLS) and are_superseded(request.files)
+
+
+def close_idle(pool: Pool) -> None:
+    """Close idle connections now and busy ones later. close() would fail requests under way."""
+    pool._cachedssl_is_closed = True
+    for conn in take_idle(pool.pool, lambda conn: True):
+        conn.close()
+
+
+def take_idle(queue: Any, is_wanted: Callable[[Any], bool], limit: int = -1) -> list[Any]:
+    """Remove connections from a pool's queue, leaving the Nones that stand for free places."""
+    slots = getattr(queue, "queue", [])
+    taken: list[Any] = []
+    with mutex(queue):
+        for index in reversed(range(len(slots) if any(slots) else 0)):
+            if slots[index] and len(taken) != limit and is_wanted(slots[index]):
+                taken.append(slots[index])
+                slots[index] = None
+    return taken
+
+
+def mutex(queue: Any) -> ContextManager[object]:
+    return getattr(queue, "mutex", lock)  # gevent's queue has none.
+
+
+def _move_to_top(queue: Any, request: RequestTLS | None) -> None:
+    """Prefer a connection with this tag, then a free place, then the oldest. It is only a hint."""
+    slots, tag = getattr(queue, "queue", []), request and request.tag
+    with mutex(queue):
+        if not any(slots) or (slots[-1] and tag_of(slots[-1]) == tag):
+            return
+    for conn in take_idle(queue, is_stale):
+        conn.close()
+    with mutex(queue):
+        newest_first = range(len(slots) - 1, -1, -1)
+        matches = [i for i in newest_first if slots[i] and tag_of(slots[i]) == tag]
+        choices = matches or [i for i in newest_first if not slots[i]] or newest_first[-1:]
+        if choices:
+            slots.append(slots[choices[0]])
+            del slots[choices[0]]

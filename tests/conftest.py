@@ -1,22 +1,25 @@
+import contextlib
 import itertools
 import os
 import ssl
 import threading
 
 import pytest
+import requests
 import trustme
+from requests.adapters import HTTPAdapter
 
 import cachedssl
-from benchmarks.lab import tls_and_proxy_variables
 
 from .servers import ConnectProxy, Origin, Server, SocksProxy
-from .support import hashed_name, pem
+from .support import hashed_name, mounted, pem
 
 
 @pytest.fixture(autouse=True)
 def _clean_process(monkeypatch):
-    for name in tls_and_proxy_variables():
-        monkeypatch.delenv(name)
+    for name in list(os.environ):
+        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith("SSL"):
+            monkeypatch.delenv(name)
     yield
     cachedssl.uninstall()
     cachedssl.cache_clear()
@@ -164,3 +167,63 @@ def loads(monkeypatch):
     monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", load_verify_locations)
     monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", load_system_store)
     return seen
+
+
+@pytest.fixture
+def call(server, bundle):
+    """One request from a new Session that opted in. Returns what the server saw."""
+
+    def call(path="", method="GET", options=(), **kwargs):
+        with cachedssl.Session(
+            **{"share_connections": True, "idle_timeout": 60, **dict(options)}
+        ) as session:
+            response = session.request(
+                method, f"{server.url}/{path}", **{"verify": bundle, "timeout": 30, **kwargs}
+            )
+        return server.log[-1] if method == "HEAD" else response.json()
+
+    return call
+
+
+@pytest.fixture
+def sharer(bundle):
+    with cachedssl.Session(share_connections=True, idle_timeout=60) as session:
+        session.verify = bundle
+        yield session
+
+
+@pytest.fixture(params=["adapter", "install", "shared"])
+def both(request):
+    """Runs action(session) through stock and through us, and returns their common outcome."""
+
+    def outcome(action, adapter):
+        with mounted(adapter) as session:
+            try:
+                return action(session)
+            except OSError as error:
+                has_request = getattr(error, "request", None) is not None
+                assert has_request == isinstance(error, requests.RequestException)
+                return type(error).__name__ if has_request else f"{type(error).__name__}: {error}"
+
+    def both(action, **arguments):
+        stock = outcome(action, HTTPAdapter(**arguments))
+        with cachedssl.install() if request.param == "install" else contextlib.nullcontext():
+            adapter = (
+                HTTPAdapter(**arguments)
+                if request.param == "install"
+                else cachedssl.CachedSSLAdapter(
+                    share_connections=request.param == "shared", **arguments
+                )
+            )
+            assert outcome(action, adapter) == stock
+        return stock
+
+    return both
+
+
+@pytest.fixture(params=["installed", "subclass", "subclass, installed"])
+def base(request):
+    """A class for an adapter of someone else's to derive from, in each way that reaches us."""
+    if "installed" in request.param:
+        cachedssl.install()
+    return cachedssl.CachedSSLAdapter if "subclass" in request.param else HTTPAdapter

@@ -81,6 +81,7 @@ class Origin(BaseHTTPRequestHandler):
             "client": client_name(self.request),
             "method": self.command,
             "body": self.read_body().decode(),
+            "path": self.path,
             "cookie": self.headers.get("Cookie"),
             "authorization": self.headers.get("Authorization"),
             "user": self.user,
@@ -90,7 +91,10 @@ class Origin(BaseHTTPRequestHandler):
         }
         self.server.log.append(self.seen)
         action = self.server.script.pop(0) if self.server.script else self.path.strip("/")
-        getattr(self, f"on_{action}", self.reply)()
+        if callable(action):
+            action(self)
+        else:
+            getattr(self, f"on_{action}", self.reply)()
 
     do_GET = do_HEAD = do_OPTIONS = do_POST = do_PUT = do_DELETE = answer
 
@@ -141,6 +145,27 @@ class Origin(BaseHTTPRequestHandler):
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\nfirst")
         self.server.gate.wait(30)
         self.wfile.write(b"later")
+
+    def on_hints(self):
+        """The real answer follows the hints only once the connection is used again."""
+        self.wfile.write(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n")
+        select.select([self.request], [], [], 30)
+        self.reply(Set_Cookie="owner=first")
+
+    def on_twice(self):
+        """A second answer in the same TLS record, behind a body that fills the read buffer."""
+        body = json.dumps(self.seen).encode().ljust(8192)
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 8192\r\n\r\n")
+        self.wfile.write(body + b'HTTP/1.1 200 OK\r\nContent-Length: 14\r\n\r\n{"path": "/2"}')
+
+    def on_linger(self):
+        """Obeys `Connection: close` without saying so, and only once more is sent."""
+        self.reply()
+        select.select([self.request], [], [], 30)
+        self.close_connection = True
+
+    def on_timeout(self):
+        self.reply(408, Connection="close")
 
     def on_drop(self):
         self.close_connection = True
@@ -202,8 +227,13 @@ class ConnectProxy(Tunnel):
 
 class SocksProxy(Tunnel):
     def handle(self):
-        self.receive(self.receive(2)[1])
-        self.request.sendall(b"\5\0")
+        if 2 in self.receive(self.receive(2)[1]):  # Any user name and password will do.
+            self.request.sendall(b"\5\2")
+            self.receive(self.receive(2)[1])
+            self.receive(self.receive(1)[0])
+            self.request.sendall(b"\1\0")
+        else:
+            self.request.sendall(b"\5\0")
         kind = self.receive(4)[3]
         self.receive({1: 4, 4: 16}.get(kind) or self.receive(1)[0])
         self.relay(int.from_bytes(self.receive(2), "big"), b"\5\0\0\1" + bytes(6))

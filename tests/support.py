@@ -18,6 +18,7 @@ import trustme
 import urllib3
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.serialization import pkcs12
 
 URLLIB3 = tuple(map(int, urllib3.__version__.split(".")[:2]))
 REQUESTS = tuple(map(int, requests.__version__.split(".")[:3]))
@@ -26,6 +27,7 @@ needs_https_proxies = pytest.mark.skipif(URLLIB3 < (1, 26), reason="needs urllib
 needs_pool_key_hook = pytest.mark.skipif(REQUESTS < (2, 32, 2), reason="needs requests 2.32.2")
 # When a bundle fails to load, old urllib3 releases leave the socket to the garbage collector.
 stock_fails_to_load = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 
 
@@ -59,29 +61,53 @@ def crl_pem(ca, *revoked):
         builder = builder.add_revoked_certificate(
             x509.RevokedCertificateBuilder(serial, now - day).build()
         )
-    key = serialization.load_pem_private_key(ca.private_key_pem.bytes(), None)
-    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    return builder.sign(private_key(ca), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def private_key(owner):
+    return serialization.load_pem_private_key(owner.private_key_pem.bytes(), None)
+
+
+def reissue(ca, old_pem, start=-86400, end=86400, key=None, without=(), subject=None):
+    """A certificate like `old_pem`, valid from `start` to `end` seconds from now."""
+    old, now = x509.load_pem_x509_certificate(old_pem), datetime.datetime.now(datetime.timezone.utc)
+    builder = x509.CertificateBuilder(
+        subject or old.issuer,
+        subject or old.subject,
+        key.public_key() if key else old.public_key(),
+        x509.random_serial_number(),
+        extensions=[e for e in old.extensions if not isinstance(e.value, without)],
+    )
+    builder = builder.not_valid_before(now + datetime.timedelta(seconds=start))
+    builder = builder.not_valid_after(now + datetime.timedelta(seconds=end))
+    return builder.sign(private_key(ca), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def changed_leaf(ca, leaf, chain=(), **changes):
+    certificate = reissue(ca, leaf.cert_chain_pems[0].bytes(), **changes)
+    return trustme.LeafCert(leaf.private_key_pem.bytes(), certificate, list(chain))
 
 
 def without_alt_names(ca, leaf):
-    old = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes())
-    new = x509.CertificateBuilder(
-        old.issuer,
-        old.subject,
-        old.public_key(),
-        old.serial_number,
-        old.not_valid_before_utc,
-        old.not_valid_after_utc,
-        [e for e in old.extensions if not isinstance(e.value, x509.SubjectAlternativeName)],
-    ).sign(serialization.load_pem_private_key(ca.private_key_pem.bytes(), None), hashes.SHA256())
-    return trustme.LeafCert(
-        leaf.private_key_pem.bytes(), new.public_bytes(serialization.Encoding.PEM), []
+    return changed_leaf(ca, leaf, without=x509.SubjectAlternativeName)
+
+
+def as_pkcs12(leaf, password=b"sesame"):
+    certificate, *chain = (x509.load_pem_x509_certificate(b.bytes()) for b in leaf.cert_chain_pems)
+    lock = (
+        serialization.BestAvailableEncryption(password)
+        if password
+        else serialization.NoEncryption()
     )
+    return pkcs12.serialize_key_and_certificates(b"x", private_key(leaf), certificate, chain, lock)
+
+
+def tls_1_2(context):
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
 
 
 def encrypted_key(leaf, password=b"sesame", form=serialization.PrivateFormat.PKCS8):
-    key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None)
-    return key.private_bytes(
+    return private_key(leaf).private_bytes(
         serialization.Encoding.PEM, form, serialization.BestAvailableEncryption(password)
     )
 
@@ -165,3 +191,15 @@ def in_manager(base, **arguments):
             super().init_poolmanager(*args, **kwargs, **arguments)
 
     return Adapter
+
+
+def said(caplog):
+    return [record.getMessage() for record in caplog.records if record.name == "cachedssl"]
+
+
+def outcome(action, *args, **kwargs):
+    """The result, or the name of the exception's type."""
+    try:
+        return action(*args, **kwargs)
+    except Exception as error:
+        return type(error).__name__

@@ -22,6 +22,7 @@ from .support import (
     der,
     encrypted_key,
     pem,
+    private_key,
     stock_fails_to_load,
     trusted_pem,
     trusts,
@@ -96,7 +97,7 @@ def test_a_repair_never_drops_a_restriction(form, ca, write):
 
 def test_unusable_bundles_are_named_with_cause_and_fix(session, server, ca, leaf, write):
     certificate = x509.load_pem_x509_certificate(pem(ca))
-    key = serialization.load_pem_private_key(ca.private_key_pem.bytes(), None)
+    key = private_key(ca)
     plain = serialization.NoEncryption()
     lines = pem(ca).splitlines(keepends=True)
     second = len(lines) + 1
@@ -248,7 +249,7 @@ def test_damage_gives_a_clear_error_or_no_more_trust(seed, ca, other_ca):
     for _ in range(150):
         data = rng.choice([der(ca), *(form(text) for form in FORMS.values())])
         start = rng.randrange(len(data))
-        junk = rng.choice([b"", b"\n", b"-----", b"\\", b"\0", rng.randbytes(3)])
+        junk = rng.choice([b"", b"\n", b"-----", b"\\", b"\0", bytes(rng.sample(range(256), 3))])
         data = data[:start] + junk + data[start + rng.choice([0, 1, 2, 64, 9999]) :]
         try:
             context = cachedssl.get_context(os.path.dirname(__file__), extra_ca=data)

@@ -1,20 +1,15 @@
-"""pickle, deepcopy and fork."""
+"""pickle and deepcopy."""
 
 import copy
 import pickle
-import ssl
-import threading
+from pathlib import Path
 
 import pytest
-from requests.adapters import HTTPAdapter
+import urllib3
 
 import cachedssl
 
-from .support import in_child, mounted, pem, run_python, trusts
-
-
-def tls_1_2(context):
-    context.maximum_version = ssl.TLSVersion.TLSv1_2
+from .support import mounted, pem, tls_1_2, trusts
 
 
 def pickled(thing):
@@ -43,59 +38,39 @@ def test_an_adapter_is_copied_with_stocks_options_and_its_own_cache(clone, serve
     assert cachedssl.cache_info().misses == 0
 
 
-def test_the_pickled_form_of_the_first_release_opens(server, bundle):
-    adapter = pickle.loads(b"ccachedssl\nCachedSSLAdapter\n.").__new__(cachedssl.CachedSSLAdapter)
-    options = {"cache": None, "extra_ca": (bundle,), "configure": tls_1_2}
-    options.update(share_connections=False, idle_timeout=4.0)
-    adapter.__setstate__({**HTTPAdapter().__getstate__(), "cachedssl": options})
-    with mounted(adapter) as session:
-        assert session.get(server.url).json()["version"] == "TLSv1.2"
-    assert b"cachedssl._" not in pickle.dumps(cachedssl.Session(cache=cachedssl.ContextCache()))
-
-
-def test_a_child_forked_during_a_stuck_load_loads_for_itself(session, server, bundle, loads):
-    started, finish = threading.Event(), threading.Event()
-    loads.before = lambda source: len(loads) == 1 and (started.set(), finish.wait(30))
-    loader = threading.Thread(target=cachedssl.get_context, args=(bundle,))
-    loader.start()
-    assert started.wait(30)
-    try:
-        assert in_child(lambda: trusts(session, server.url, verify=bundle))
-    finally:
-        finish.set()
-        loader.join()
-
-
-def test_a_child_forked_while_openssl_is_parsing_does_not_hang(bundle):
-    run_python(
-        """
-        import os, signal, threading, cachedssl
-        from cachedssl import get_context
-
-        done = threading.Event()
-        def load():
-            while not done.is_set():
-                get_context(cache=cachedssl.ContextCache())
-        threading.Thread(target=load, daemon=True).start()
-        for _ in range(15):
-            done.wait(0.01)
-            if not (pid := os.fork()):
-                signal.alarm(20)
-                get_context(os.environ["CA"])
-                os._exit(0)
-            assert os.waitpid(pid, 0)[1] == 0
-        os._exit(0)
-        """,
-        CA=bundle,
+@pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
+def test_pickles_of_format_1_open_whole(maker, server, other_server, ca, write, monkeypatch):
+    """Commit 9a2e989 made these. README.md beside them has the code."""
+    monkeypatch.chdir(Path(write(pem(ca), "corp.pem")).parent)
+    path = Path(__file__).with_name("pickles") / f"format-1-{maker}.pickle"
+    cache, adapter, session, extra_der = pickle.loads(path.read_bytes())
+    assert cache.cache_info() == (0, 0, 7, 0)
+    assert (adapter._pool_connections, adapter._pool_maxsize, adapter.max_retries.total) == (
+        3,
+        4,
+        5,
     )
+    assert session.headers["X-Team"] == "blue"
+    for client in (mounted(adapter), session):
+        # A Retry does not survive a change of urllib3's version, with or without cachedssl.
+        client.get_adapter("https://").max_retries = urllib3.Retry(0, read=False)
+        with client:
+            with client.get(server.url, stream=True) as response:
+                assert extra_der in response.raw._connection.sock.context.get_ca_certs(True)
+                assert response.json()["version"] == "TLSv1.2"
+            assert not trusts(client, other_server.url)
+    assert (cache.cache_info().misses, cachedssl.cache_info().misses) == (1, 1)
+    assert len(server.open) >= 1  # The Session's connection is shared, and outlives it.
+    assert session.get_adapter("https://").__getstate__()["cachedssl"]["idle_timeout"] == 30
 
 
-@pytest.mark.parametrize("share", [False, True])
-def test_a_child_keeps_the_context_and_leaves_the_sockets(share, server, bundle, loads):
-    def connection():
-        return session.get(server.url, verify=bundle).json()["connection"]
-
-    with cachedssl.Session(share_connections=share) as session:
-        assert connection() == 1
-        assert in_child(lambda: connection() == 2 and len(loads) == 1)
-        assert connection() == 1
+@pytest.mark.parametrize("clone", [pickled, copy.deepcopy])
+def test_later_options_and_a_client_cert_are_copied(clone, server, bundle, identity):
+    options = {"share_connections": True, "share_tunnels": True, "max_age": 7}
+    with cachedssl.Session(cache=cachedssl.ContextCache(), **options) as session:
+        session.cert = cachedssl.ClientCert(*identity("alice"), password="unused")
+        assert b"cachedssl._" not in pickle.dumps(session)
+        with clone(session) as twin:
+            assert twin.cert == session.cert
+            assert twin.get(server.url, verify=bundle).json()["client"] == "alice"
+            assert options.items() <= twin.adapters["https://"].__getstate__()["cachedssl"].items()

@@ -1,13 +1,10 @@
 """The same case through stock requests and through each of our modes."""
 
-import contextlib
-import datetime
 import inspect
 import ssl
 from pathlib import Path
 
 import pytest
-import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
@@ -15,9 +12,9 @@ import cachedssl
 
 from .support import (
     URLLIB3,
+    changed_leaf,
     crl_pem,
     eventually,
-    mounted,
     pem,
     stock_fails_to_load,
     trusted_pem,
@@ -26,35 +23,6 @@ from .support import (
 )
 
 pytestmark = unverified
-
-
-@pytest.fixture(params=["adapter", "install", "shared"])
-def both(request):
-    """Runs action(session) through stock and through us, and returns their common outcome."""
-
-    def outcome(action, adapter):
-        with mounted(adapter) as session:
-            try:
-                return action(session)
-            except OSError as error:
-                has_request = getattr(error, "request", None) is not None
-                assert has_request == isinstance(error, requests.RequestException)
-                return type(error).__name__ if has_request else f"{type(error).__name__}: {error}"
-
-    def both(action, **arguments):
-        stock = outcome(action, HTTPAdapter(**arguments))
-        with cachedssl.install() if request.param == "install" else contextlib.nullcontext():
-            adapter = (
-                HTTPAdapter(**arguments)
-                if request.param == "install"
-                else cachedssl.CachedSSLAdapter(
-                    share_connections=request.param == "shared", **arguments
-                )
-            )
-            assert outcome(action, adapter) == stock
-        return stock
-
-    return both
 
 
 def status(url, **kwargs):
@@ -89,11 +57,8 @@ def test_a_common_name_alone(both, serve, ca, bundle):
 @pytest.mark.parametrize(
     ("start", "end", "expected"), [(-2, 2, 200), (-4, -2, "SSLError"), (2, 4, "SSLError")]
 )
-def test_validity_period(both, serve, ca, bundle, start, end, expected):
-    now, day = datetime.datetime.now(), datetime.timedelta(days=1)
-    server = serve(
-        ca.issue_cert("localhost", not_before=now + start * day, not_after=now + end * day)
-    )
+def test_validity_period(both, serve, ca, leaf, bundle, start, end, expected):
+    server = serve(changed_leaf(ca, leaf, start=start * 86400, end=end * 86400))
     assert both(status(server.url, verify=bundle)) == expected
 
 

@@ -1,6 +1,5 @@
 """An adapter that manages TLS itself behaves as it does without cachedssl."""
 
-import logging
 import socket
 import ssl
 from functools import partial
@@ -11,8 +10,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 import cachedssl
-from cachedssl import _allowlist, _compat
-from cachedssl._compat import POOL_GETTER
+from cachedssl import _compat
 
 from .support import (
     fingerprint,
@@ -24,14 +22,8 @@ from .support import (
     trusts,
 )
 
+POOL_GETTER = _compat.pool_getter()
 WRONG_PIN = "00" * 32
-
-
-@pytest.fixture(params=["installed", "subclass", "subclass, installed"])
-def base(request):
-    if "installed" in request.param:
-        cachedssl.install()
-    return cachedssl.CachedSSLAdapter if "subclass" in request.param else HTTPAdapter
 
 
 def in_proxy_manager(base, **arguments):
@@ -107,12 +99,12 @@ PLACES += [in_cert_verify, in_getter, in_later_base, in_send, in_pool_class]
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_a_pin_holds_wherever_it_is_set(place, base, server, leaf, bundle, proxy):
+def test_a_pin_holds_wherever_it_is_set(place, base, server, leaf, bundle, proxy, loads):
     proxies = proxy("http").proxies if place is in_proxy_manager else None
     for pin, verdict in ((fingerprint(leaf), True), (WRONG_PIN, False)):
         with mounted(place(base, assert_fingerprint=pin)()) as session:
             assert trusts(session, server.url, verify=bundle, proxies=proxies) is verdict
-    assert cachedssl.cache_info().misses == 0
+    assert loads == [bundle]
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -162,14 +154,11 @@ def test_files_in_the_pool_arguments_stay_in_effect(
         assert not trusts(session, server.url, verify=other_bundle)
 
 
-def test_an_argument_that_is_not_on_the_list_means_stock(base, server, bundle, caplog):
-    caplog.set_level(logging.INFO, "cachedssl")
+def test_its_own_server_name_is_checked(base, server, bundle, loads):
     for name, verdict in (("localhost", True), ("elsewhere.test", False)):
         with mounted(in_manager(base, server_hostname=name)()) as session:
             assert trusts(session, server.url, verify=bundle) is verdict
-    assert cachedssl.cache_info().misses == 0
-    said = [record.getMessage() for record in caplog.records if record.name == "cachedssl"]
-    assert said == ["Not caching: the adapter sets server_hostname."]
+    assert loads == [bundle]
 
 
 def test_socket_options_are_cached_and_kept(base, server, bundle):
@@ -186,7 +175,9 @@ def test_its_own_proxy_context_is_used(base, server, bundle, other_bundle, other
     context = ssl.create_default_context(cafile=other_bundle)
     with mounted(in_proxy_manager(base, proxy_ssl_context=context)()) as session:
         assert trusts(session, server.url, verify=bundle, proxies=proxies)
-    assert cachedssl.cache_info().misses == 0
+    with mounted(in_proxy_manager(base, proxy_ssl_context=ssl.create_default_context())()) as s:
+        with pytest.raises(requests.ConnectionError, match="CERTIFICATE_VERIFY_FAILED"):
+            s.get(server.url, verify=bundle, proxies=proxies)
 
 
 def test_a_method_replaced_on_the_instance(base, server, bundle):
@@ -198,7 +189,6 @@ def test_a_method_replaced_on_the_instance(base, server, bundle):
 
 def test_urllib3_future_is_left_to_stock(session, server, other_server, bundle, monkeypatch):
     monkeypatch.setattr(_compat, "URLLIB3_FUTURE", True)
-    monkeypatch.setattr(_allowlist, "foreign_pool_class", _allowlist.foreign_pool_class.__wrapped__)
     assert trusts(session, server.url, verify=bundle)
     assert not trusts(session, other_server.url, verify=bundle)
     assert cachedssl.cache_info().misses == 0

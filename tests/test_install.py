@@ -57,15 +57,25 @@ def test_it_reaches_every_adapter_that_leaves_tls_alone(server, other_server, bu
     assert loads == [bundle]
 
 
-def test_ssl_and_urllib3_are_left_alone(server, bundle, loads):
-    owners = [ssl, ssl.SSLContext, urllib3.connection, urllib3.HTTPSConnectionPool]
-    before = [dict(vars(owner)) for owner in owners]
-    cachedssl.install()
-    for _ in range(2):
-        with urllib3.PoolManager(ca_certs=bundle) as manager:
-            assert manager.request("GET", server.url).status == 200
-    assert [dict(vars(owner)) for owner in owners] == before
-    assert loads == [bundle] * 2
+def test_ssl_is_left_alone_and_urllib3_is_restored(server, bundle, loads):
+    def members(*owners):
+        return [dict(vars(owner)) for owner in owners]
+
+    def get_twice():
+        loads.clear()
+        for _ in range(2):
+            with urllib3.PoolManager(ca_certs=bundle) as manager:
+                assert manager.request("GET", server.url).status == 200
+        return len(loads)
+
+    pool = urllib3.HTTPSConnectionPool
+    untouched, hooked = [ssl, ssl.SSLContext, urllib3.connection, pool], [pool.ConnectionCls]
+    before = members(*untouched), members(*hooked)
+    with cachedssl.install():
+        assert get_twice() == 1
+        assert members(*untouched) == before[0]
+    assert (members(*untouched), members(*hooked)) == before
+    assert get_twice() == 2
 
 
 def test_twice_is_harmless_and_uninstall_restores_everything(caches):
@@ -118,7 +128,7 @@ def test_a_later_patch_survives_uninstall(name, caches, monkeypatch):
     monkeypatch.setattr(HTTPAdapter, name, vars(HTTPAdapter)[name])
     cachedssl.install()
     with wrap(name) as theirs:
-        assert cachedssl.is_installed() == caches() == (name == "send")
+        assert (cachedssl.is_installed(), caches()) == (name == "send", True)
         cachedssl.uninstall()
         assert vars(HTTPAdapter)[name] is theirs
         assert not caches()
@@ -131,7 +141,7 @@ def test_a_later_patch_survives_uninstall(name, caches, monkeypatch):
 def test_is_installed_follows_the_facts_when_an_earlier_patch_ends(name, caches):
     with wrap(name):
         cachedssl.install()
-    assert cachedssl.is_installed() == caches() == (name == "send")
+    assert (cachedssl.is_installed(), caches()) == (name == "send", True)
     cachedssl.install()
     assert (cachedssl.is_installed(), caches()) == (True, True)
 

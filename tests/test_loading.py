@@ -137,8 +137,8 @@ def test_equal_files_share_a_context(session, server, ca, other_bundle, write, l
 def test_the_least_recently_used_context_goes_first(server, ca, write, loads):
     cache = cachedssl.ContextCache(maxsize=2)
     a, b, c = (write(pem(ca) + b"#" * n) for n in range(3))
-    with mounted(cachedssl.CachedSSLAdapter(cache=cache)) as session:
-        for path in (a, b, a, c, a, b):
+    for path in (a, b, a, c, a, b):
+        with mounted(cachedssl.CachedSSLAdapter(cache=cache)) as session:
             assert trusts(session, server.url, verify=path)
     assert loads == [a, b, c, b]
     assert cache.cache_info() == (2, 4, 2, 2)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 import ssl
 from pathlib import Path
 
@@ -12,13 +13,9 @@ import urllib3
 
 import cachedssl
 
-from .support import crl_pem, der, encrypted_key, pem, trusted_pem, trusts, unverified
+from .support import crl_pem, der, encrypted_key, pem, tls_1_2, trusted_pem, trusts, unverified
 
 SSLError = requests.exceptions.SSLError
-
-
-def tls_1_2(context):
-    context.maximum_version = ssl.TLSVersion.TLSv1_2
 
 
 @pytest.mark.parametrize("form", ["str", "Path", "text", "PEM", "DER", "directory", "list"])
@@ -157,7 +154,7 @@ def test_a_function_made_anew_is_warned_about_once(make, bundle, ca, write, capl
     for _ in range(8):
         cachedssl.get_context(bundle, configure=make())
     (warning,) = caplog.messages
-    assert "test_options.py" in warning
+    assert re.search(r"(test_options|support)\.py:\d+ is made anew", warning)
 
 
 def test_options_raise_where_nothing_can_be_cached(server, bundle, tmp_path, monkeypatch):

@@ -11,7 +11,8 @@ import pytest
 import requests
 
 import cachedssl
-from cachedssl import _cache, _files
+from cachedssl._tls import cache as _cache
+from cachedssl._tls import files as _files
 
 from .support import eventually, hashed_name, mounted, pem, together, trusts
 
@@ -173,7 +174,7 @@ def test_a_half_rotated_pair(session, server, bundle, identity, monkeypatch):
     monkeypatch.setattr(_cache, "_RETRY_SECONDS", 20)
     writer = later(os.replace, new_key, cert[1])
     assert session.get(server.url, verify=bundle, cert=cert).json()["client"] == "bob"
-    assert cachedssl.cache_info().currsize == 2
+    assert cachedssl.cache_info().currsize == 1
     writer.join()
 
 
@@ -212,4 +213,4 @@ def test_no_request_fails_while_the_bundle_keeps_rotating(block, server, bundle,
 
     with mounted(cachedssl.CachedSSLAdapter(pool_maxsize=3, pool_block=block)) as session:
         together(8, work)
-    assert cachedssl.cache_info().currsize == 15
+    assert cachedssl.cache_info().currsize == 1

@@ -9,42 +9,21 @@ import pytest
 import requests
 
 import cachedssl
-from cachedssl import _idle
+from cachedssl._sharing import idle as _idle
 
 from .support import (
     eventually,
     in_child,
     in_manager,
     mounted,
+    needs_https_proxies,
     pem,
     run_python,
+    said,
     together,
     trusts,
     unverified,
 )
-
-
-@pytest.fixture
-def call(server, bundle):
-    """One request from a new Session that opted in. Returns what the server saw."""
-
-    def call(path="", method="GET", options=(), **kwargs):
-        with cachedssl.Session(
-            **{"share_connections": True, "idle_timeout": 60, **dict(options)}
-        ) as session:
-            response = session.request(
-                method, f"{server.url}/{path}", **{"verify": bundle, "timeout": 30, **kwargs}
-            )
-        return server.log[-1] if method == "HEAD" else response.json()
-
-    return call
-
-
-@pytest.fixture
-def sharer(bundle):
-    with cachedssl.Session(share_connections=True, idle_timeout=60) as session:
-        session.verify = bundle
-        yield session
 
 
 def test_a_connection_outlives_its_session_and_serves_only_those_who_opt_in(
@@ -88,8 +67,6 @@ def test_proxied_connections_are_not_shared(scheme, call, proxy):
 @pytest.mark.parametrize(
     "adapter",
     [
-        lambda **o: cachedssl.CachedSSLAdapter(pool_maxsize=3, **o),
-        lambda **o: cachedssl.CachedSSLAdapter(pool_connections=3, **o),
         lambda **o: cachedssl.CachedSSLAdapter(pool_block=True, **o),
         in_manager(cachedssl.CachedSSLAdapter, source_address=("127.0.0.1", 0)),
         in_manager(
@@ -97,7 +74,7 @@ def test_proxied_connections_are_not_shared(scheme, call, proxy):
         ),
     ],
 )
-def test_own_pool_or_socket_options_keep_own_pools(adapter, call, server, bundle):
+def test_a_cap_or_other_socket_options_keep_connections_apart(adapter, call, server, bundle):
     call()
     with mounted(adapter(share_connections=True)) as session:
         assert [session.get(server.url, verify=bundle).json()["connection"] for _ in "ab"] == [2, 2]
@@ -257,3 +234,83 @@ def test_exit_gives_no_resource_warning(server, bundle):
         REQUESTS_CA_BUNDLE=bundle,
     )
     assert result.stderr == ""
+
+
+def test_pool_sizes_do_not_matter_and_equal_socket_options_share(call, server, bundle, caplog):
+    sizes = [{}, {"pool_maxsize": 50}, {"pool_connections": 20}, {"pool_maxsize": 1}]
+    assert [call(options=options)["connection"] for options in sizes] == [1] * 4
+    seen = []
+    for address in ("127.0.0.1", "127.0.0.1", "0.0.0.0"):
+        adapter = in_manager(cachedssl.CachedSSLAdapter, source_address=(address, 0))
+        with mounted(adapter(share_connections=True)) as session:
+            seen.append(session.get(server.url, verify=bundle).json()["connection"])
+    assert (seen, caplog.messages) == ([2, 2, 3], [])
+
+
+def test_a_pool_with_an_unknown_attribute_does_not_borrow(call, sharer, server):
+    assert sharer.get(server.url).json()["connection"] == 1
+    pools = sharer.get_adapter("https://").poolmanager.pools
+    pools[next(iter(pools.keys()))].required_curve = "x25519"
+    assert sharer.get(server.url).json()["connection"] == 2
+    assert call()["connection"] == 1
+
+
+def test_the_log_says_once_why_sharing_is_off(call, proxy, server, bundle, caplog):
+    pinned = in_manager(cachedssl.CachedSSLAdapter, assert_hostname="localhost")
+    proxies = proxy("http").proxies
+    for _ in range(2):
+        call(options={"pool_block": True})
+        call(proxies=proxies)
+        with mounted(pinned(share_connections=True)) as session:
+            session.get(server.url, verify=bundle)
+    assert len({seen["connection"] for seen in server.log}) == 6
+    for message, word in zip(said(caplog), ["pool_block", "share_tunnels", "assert_hostname"]):
+        assert message.startswith("Not sharing")
+        assert word in message
+        assert "localhost" in message
+    assert len(said(caplog)) == 3
+
+
+@pytest.mark.parametrize(
+    "scheme", ["http", "socks5h", pytest.param("https", marks=needs_https_proxies)]
+)
+def test_tunnels_are_shared_only_for_the_same_proxy_and_credentials(
+    scheme, call, proxy, server, other_bundle
+):
+    first, second = (proxy(scheme).proxies["https"] for _ in "ab")
+    routes = [first, second, *(first.replace("//", f"//{u}@") for u in ("a:x", "a:y", "b:x")), None]
+
+    def through(url, share_tunnels=True, **kwargs):
+        options = {"share_tunnels": share_tunnels}
+        return call(options=options, proxies=url and {"https": url}, **kwargs)["connection"]
+
+    for _ in range(2):
+        assert [through(url) for url in routes] == [1, 2, 3, 4, 5, 6]
+    assert through(first, share_tunnels=False) == 7
+    with pytest.raises(requests.ConnectionError):
+        through(first, verify=other_bundle)
+    server.script = ["drop"]  # The second try needs a new tunnel.
+    assert through(first) == 8
+    assert (
+        call("twice", options={"share_tunnels": True}, proxies={"https": first})["connection"] == 8
+    )
+    assert through(first) == 9
+
+
+def test_tunnels_with_other_proxy_headers_stay_apart(proxy, server, bundle):
+    def connection(country):
+        adapter = cachedssl.CachedSSLAdapter(share_connections=True, share_tunnels=True)
+        adapter.proxy_headers = lambda url: {"X-Country": country}
+        with mounted(adapter) as session:
+            return session.get(server.url, verify=bundle, proxies=proxies).json()["connection"]
+
+    proxies = proxy("http").proxies
+    assert [connection(country) for country in ("de", "fr", "de")] == [1, 2, 1]
+
+
+@pytest.mark.parametrize("make", [cachedssl.Session, cachedssl.CachedSSLAdapter, cachedssl.install])
+def test_bad_sharing_options_fail_at_once(make):
+    with pytest.raises(ValueError, match="needs share_connections"):
+        make(share_tunnels=True)
+    with pytest.raises(ValueError, match="max_age"):
+        make(share_connections=True, max_age=0)

@@ -12,9 +12,6 @@ import requests
 import requests_unixsocket
 import spnego
 from cachecontrol import CacheControlAdapter
-from cryptography import x509
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.serialization import pkcs12
 from requests_ntlm import HttpNtlmAuth
 from requests_pkcs12 import Pkcs12Adapter
 from requests_toolbelt.adapters.fingerprint import FingerprintAdapter
@@ -26,7 +23,7 @@ from requests_toolbelt.adapters.ssl import SSLAdapter
 import cachedssl
 
 from ..servers import Origin
-from ..support import fingerprint, mounted, trusts
+from ..support import as_pkcs12, fingerprint, mounted, trusts
 
 
 class Both(CacheControlAdapter, cachedssl.CachedSSLAdapter):
@@ -57,12 +54,13 @@ def test_cachecontrol(adapter, server, other_server, bundle, loads):
 @pytest.mark.parametrize(
     "adapter", [TCPKeepAliveAdapter, lambda: SourceAddressAdapter("127.0.0.1")]
 )
-def test_socket_adapters_are_cached_but_not_shared(
+def test_socket_adapters_share_only_with_their_like(
     adapter, installed, server, other_server, bundle, loads
 ):
-    for number in (1, 2):
+    assert requests.get(server.url, verify=bundle).json()["connection"] == 1
+    for _ in range(2):
         with mounted(adapter()) as session:
-            assert session.get(server.url, verify=bundle).json()["connection"] == number
+            assert session.get(server.url, verify=bundle).json()["connection"] == 2
             assert not trusts(session, other_server.url, verify=bundle)
     assert loads == [bundle]
 
@@ -91,14 +89,7 @@ def test_ssl_adapter(installed, server, bundle):
 
 
 def test_pkcs12_adapter(installed, server, other_server, client_ca, bundle):
-    issued = client_ca.issue_cert("alice")
-    data = pkcs12.serialize_key_and_certificates(
-        b"alice",
-        serialization.load_pem_private_key(issued.private_key_pem.bytes(), None),
-        x509.load_pem_x509_certificate(issued.cert_chain_pems[0].bytes()),
-        None,
-        serialization.BestAvailableEncryption(b"sesame"),
-    )
+    data = as_pkcs12(client_ca.issue_cert("alice"))
     with mounted(Pkcs12Adapter(pkcs12_data=data, pkcs12_password="sesame")) as session:
         assert session.get(server.url, verify=bundle).json()["client"] == "alice"
         assert not trusts(session, other_server.url, verify=bundle)

@@ -47,10 +47,9 @@ def mocked(request, server, bundle, tmp_path):
 def test_a_mocked_request_never_reaches_the_network(
     mock_first, share, mocked, server, other_server, bundle, ca
 ):
-    with (
-        cachedssl.Session(share_connections=share) as plain,
-        cachedssl.Session(share_connections=share, extra_ca=pem(ca)) as wider,
-    ):
+    plain = cachedssl.Session(share_connections=share)
+    wider = cachedssl.Session(share_connections=share, extra_ca=pem(ca))
+    with plain, wider:
         clients = (requests, plain, wider)
         if not mock_first:
             cachedssl.install(share_connections=share)

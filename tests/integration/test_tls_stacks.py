@@ -1,34 +1,74 @@
-"""pyOpenSSL and truststore."""
+"""pyOpenSSL and eventlet are cached, and truststore is left to stock."""
 
 import pytest
+
+from ..support import der
 
 INJECT = {
     "pyopenssl": "import urllib3.contrib.pyopenssl as p; p.inject_into_urllib3()",
     "truststore": "import truststore; truststore.inject_into_ssl()",
+    "eventlet": "import eventlet; eventlet.monkey_patch()",
 }
 INSTALL = "import cachedssl, requests; cachedssl.install()"
 VERDICTS = """
     import requests, warnings
     warnings.simplefilter("ignore")
-    for url in (URL, OTHER_URL):
+    for url in (URL, OTHER_URL, os.environ["MISNAMED_URL"]):
         print([trusts(requests, url, verify=verify) for verify in (CA, True, False, CA)])
+"""
+COUNT_PYOPENSSL_LOADS = """
+    load = p.PyOpenSSLContext.load_verify_locations
+    p.PyOpenSSLContext.load_verify_locations = lambda *a, **k: loads.append(a) or load(*a, **k)
 """
 
 
-@pytest.mark.parametrize("is_warm", [False, True])
-@pytest.mark.parametrize("stack", INJECT)
-def test_verdicts_are_stocks_and_the_log_says_why_once(stack, is_warm, script, other_bundle):
+@pytest.mark.parametrize(
+    ("stack", "is_warm"),
+    [*((stack, False) for stack in INJECT), ("pyopenssl", True), ("truststore", True)],
+)
+def test_verdicts_are_stocks(stack, is_warm, script, serve, ca, other_bundle):
+    misnamed = serve(ca.issue_cert("elsewhere.test")).url
+
     def run(*setup):
         warm = ["import requests; assert trusts(requests, URL)"] * is_warm
         order = [*setup, *warm, INJECT[stack]] if is_warm else [INJECT[stack], *setup]
         # truststore reads the system store from this variable.
-        return script(*order, VERDICTS, SSL_CERT_FILE=other_bundle)
+        return script(*order, VERDICTS, SSL_CERT_FILE=other_bundle, MISNAMED_URL=misnamed)
 
     stock, ours = run(), run(INSTALL)
     assert ours.stdout == stock.stdout
-    assert "False" in ours.stdout
-    (line,) = (line for line in ours.stderr.splitlines() if "Not caching" in line)
-    assert stack in line
+    assert ours.stdout.startswith("[True, ")
+    assert ours.stdout.endswith("[False, False, True, False]\n")
+    said = [line for line in ours.stderr.splitlines() if "Not caching" in line]
+    assert ["truststore" in line for line in said] == [True] * (stack == "truststore")
+
+
+@pytest.mark.parametrize("stack", ["pyopenssl", "eventlet"])
+def test_ten_connections_load_once_with_no_repair_and_no_sharing(stack, script, server, ca, write):
+    script(
+        INJECT[stack],
+        COUNT_PYOPENSSL_LOADS if stack == "pyopenssl" else "count_loads()",
+        """
+        import cachedssl, requests
+        from concurrent.futures import ThreadPoolExecutor
+        cachedssl.install(share_connections=True)
+        with ThreadPoolExecutor(5) as pool:
+            assert all(pool.map(lambda _: trusts(requests, URL), range(10)))
+        assert not trusts(requests, OTHER_URL)
+        assert len(loads) == 1, loads
+
+        def failure():
+            try:
+                requests.get(URL, verify=os.environ["DER"])
+            except Exception as error:
+                return type(error)
+        ours = failure()
+        cachedssl.uninstall()
+        assert ours is failure() is not None
+        """,
+        DER=write(der(ca)),
+    )
+    assert len({seen["connection"] for seen in server.log}) == 10
 
 
 @pytest.mark.parametrize("stack", INJECT)
@@ -45,20 +85,35 @@ def test_one_session_keeps_trusts_and_identities_apart(stack, script, identity):
         assert session.get(URL, verify=CA, cert=cert).json()["client"] == "alice"
         assert session.get(URL, verify=CA).json()["client"] is None
         assert not trusts(cachedssl.Session(extra_ca=CA), URL)
-        assert cachedssl.cache_info().currsize == 0
+        assert not trusts(session, URL, cert=cachedssl.ClientCert(*cert))
         """,
         CERT=cert,
         KEY=key,
     )
 
 
-def test_caching_resumes_when_pyopenssl_is_taken_out(script):
+def test_pyopenssl_and_the_ssl_module_do_not_share_a_context(script):
     script(
         INSTALL,
         INJECT["pyopenssl"],
         """
-        assert trusts(requests, URL) and cachedssl.cache_info().currsize == 0
-        p.extract_from_urllib3()
         assert trusts(requests, URL) and cachedssl.cache_info().currsize == 1
+        p.extract_from_urllib3()
+        assert trusts(requests, URL) and cachedssl.cache_info().currsize == 2
         """,
+    )
+
+
+def test_an_adapters_truststore_context_is_left_to_stock(script, other_bundle):
+    script(
+        """
+        import ssl, cachedssl, requests, truststore
+        cachedssl.install()
+        session = requests.Session()
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        session.adapters["https://"].init_poolmanager(1, 1, ssl_context=context)
+        assert trusts(session, URL) and not trusts(session, OTHER_URL)
+        (reason,) = cachedssl.report().bypassed
+        assert "truststore" in reason
+        """
     )

@@ -7,11 +7,9 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Callable
 
-from ._context import Spec
-from ._locking import lock
+from .._locking import lock
 
 
 def _idle_limit() -> int:
@@ -27,17 +25,15 @@ MAX_IDLE = _idle_limit()
 _SWEEP_SECONDS = 0.25
 
 
-class Idle(NamedTuple):
-    connection: Any
-    key: object  # Only a request with an equal key may have it.
-    spec: Spec
-    context: object
-    since: float
-    timeout: float
+class Idle:
+    def __init__(self, connection: Any, key: tuple[object, ...], deadline: float) -> None:
+        self.connection = connection
+        self.key = key  # Only a request with an equal key may have it. It starts with the origin.
+        self.since, self.deadline = time.monotonic(), deadline
 
 
 _idle: list[Idle] = []  # Oldest first.
-_is_sweeping = False
+_sweeper: threading.Thread | None = None
 _is_exiting = False
 
 
@@ -51,18 +47,18 @@ def take(key: object) -> Idle | None:
 
 
 def give(entry: Idle) -> None:
-    global _is_sweeping
     with lock:
         _idle.append(entry)
         surplus = _idle.pop(0) if len(_idle) > MAX_IDLE or _is_exiting else None
-        needs_sweeper, _is_sweeping = not _is_sweeping, True
     if surplus:
         surplus.connection.close()
-    if needs_sweeper:
-        try:
-            threading.Thread(target=_sweep, name="cachedssl-idle", daemon=True).start()
-        except RuntimeError:  # No thread is to be had. Borrowers still check a connection's age.
-            _is_sweeping = False
+    try:
+        _ensure_sweeper()
+    except RuntimeError:  # No thread is to be had. Borrowers still check a connection's deadline.
+        pass
+    except BaseException:  # After an interrupt, nothing may be left to close them.
+        close()
+        raise
 
 
 def close(should_close: Callable[[Idle], bool] = lambda entry: True) -> None:
@@ -74,24 +70,33 @@ def close(should_close: Callable[[Idle], bool] = lambda entry: True) -> None:
         entry.connection.close()
 
 
-def _sweep() -> None:
-    """Runs only while something is idle."""
-    global _is_sweeping
-    process = os.getpid()
-    while True:
-        time.sleep(_SWEEP_SECONDS)
-        if os.getpid() != process:  # Under gevent this is a greenlet, which survives a fork.
+def _ensure_sweeper() -> None:
+    """It asks the thread itself, so no interrupt can leave a flag that says one is running."""
+    global _sweeper
+    with lock:
+        if _sweeper and _sweeper.is_alive():
             return
-        close(lambda entry: time.monotonic() - entry.since >= entry.timeout)
+        sweeper: threading.Thread
+        sweeper = threading.Thread(target=lambda: _sweep(sweeper), name="cachedssl-idle")
+        sweeper.daemon, _sweeper = True, sweeper
+    sweeper.start()
+
+
+def _sweep(thread: threading.Thread) -> None:
+    """Runs only while something is idle."""
+    global _sweeper
+    # Under gevent this is a greenlet, which survives a fork but is not the child's sweeper.
+    while _sweeper is thread:
+        time.sleep(_SWEEP_SECONDS)
+        close(lambda entry: time.monotonic() >= entry.deadline)
         with lock:
-            if not _idle:
-                _is_sweeping = False
-                return
+            if not _idle and _sweeper is thread:
+                _sweeper = None
 
 
 def _after_fork_in_child() -> None:
-    global _is_sweeping
-    _is_sweeping = False
+    global _sweeper
+    _sweeper = None
     close()  # This sends nothing: it closes the child's copy of each descriptor.
 
 

@@ -1,0 +1,79 @@
+"""ClientCert: a client certificate from anywhere, for `cert=`."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, NoReturn, Union
+
+from . import _compat
+from ._tls.settings import Identity
+
+Path = Union[str, "os.PathLike[str]"]
+
+
+class ClientCert:
+    """A client certificate and its key, for use as `cert=`.
+
+    :param cert: A path or the data itself: PEM, DER or PKCS#12, with its chain.
+    :param key: The private key in any of those forms, unless `cert` holds it.
+    :param password: Text or bytes, for an encrypted key or a PKCS#12 file.
+    """
+
+    __module__ = "cachedssl"  # Pickles name the public path.
+
+    def __init__(
+        self,
+        cert: Path | bytes,
+        key: Path | bytes | None = None,
+        *,
+        password: str | bytes | None = None,
+    ) -> None:
+        if not isinstance(password, (str, bytes, bytearray, type(None))):
+            raise TypeError(f"password must be text or bytes, not {type(password).__name__}")
+        if isinstance(password, str):
+            password = password.encode(errors="surrogateescape")
+        forms = "a path, or PEM, DER or PKCS#12 data"
+        self._identity = Identity(
+            path_or_data(cert, f"cert must be {forms}"),
+            None if key is None else path_or_data(key, f"key must be {forms}"),
+            bytes(password) if password else None,
+            is_any_format=True,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClientCert) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"<cachedssl.ClientCert {self._identity!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The form that pickles hold. Later releases must go on reading it."""
+        return dict(zip(("cert", "key", "password"), self._identity))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._identity = Identity(**state, is_any_format=True)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        """Stock's cert_verify takes any `cert` but a string for a pair, and so ends up here."""
+        raise _compat.requests_ssl_error(
+            "cachedssl cannot apply ClientCert here: the request does not go through cachedssl. "
+            "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme."
+        )
+
+
+def path_or_data(source: object, requirement: str) -> str | bytes:
+    """A path as str, or data as bytes. Errors quote paths, so a key must never pass for one."""
+    if isinstance(source, str):
+        is_pem = "\n" in source or ("-----" in source and "BEGIN " in source)
+        is_base64 = re.fullmatch(r"(M[C-I]|LS0t)[A-Za-z0-9+/]{58,}=*", source)
+        is_data = is_pem or (is_base64 and not os.path.exists(source))
+        return source.encode(errors="replace") if is_data else source
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return bytes(source)
+    if isinstance(source, os.PathLike):
+        return os.fsdecode(source)
+    raise TypeError(f"{requirement}, not {type(source).__name__}")

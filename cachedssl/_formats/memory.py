@@ -1,0 +1,52 @@
+"""Gives data a path without writing it to a disk, since OpenSSL's best readers take only paths."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import ExitStack, suppress
+
+from .._tls.files import raise_unless_about_a_file
+
+_SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ, which Python names from 3.10.
+
+
+def path_to(data: bytes, stack: ExitStack) -> str | None:
+    """A path that can be read once while `stack` is open, or None if this system has none."""
+    if sys.platform == "win32":
+        return None
+    try:
+        descriptor = _in_a_memory_file(data, stack) or _in_a_pipe(data, stack)
+    except OSError as error:
+        raise_unless_about_a_file(error)
+        raise
+    paths = (f"{directory}/{descriptor}" for directory in ("/dev/fd", "/proc/self/fd"))
+    return None if descriptor is None else next(filter(os.path.exists, paths), None)
+
+
+def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
+    if not hasattr(os, "memfd_create"):
+        return None
+    try:
+        descriptor = os.memfd_create("cachedssl")
+    except OSError as error:
+        if error.errno is None:  # A signal handler raised it.
+            raise
+        return None  # Some sandboxes forbid it.
+    file = stack.enter_context(open(descriptor, "wb"))  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return descriptor
+
+
+def _in_a_pipe(data: bytes, stack: ExitStack) -> int | None:
+    reader, writer = os.pipe()
+    stack.callback(os.close, reader)
+    with open(writer, "wb", buffering=0) as file:
+        if sys.platform == "linux" and len(data) > 65536:
+            import fcntl
+
+            with suppress(PermissionError):
+                fcntl.fcntl(writer, _SET_PIPE_SIZE, len(data))
+        os.set_blocking(writer, False)  # Nobody is reading yet.
+        return reader if file.write(data) == len(data) else None

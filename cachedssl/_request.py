@@ -1,0 +1,78 @@
+"""Per request: what do its `verify` and `cert` name at this moment?"""
+
+from __future__ import annotations
+
+import os
+import ssl
+import weakref
+from typing import Any
+
+from . import _compat
+from ._client_cert import ClientCert
+from ._options import Options
+from ._tls.cache import wait_out_a_rewrite
+from ._tls.files import Snapshot
+from ._tls.settings import ContextKey
+
+
+class RequestTLS:
+    """One request's trust and identity. It needs the files' digests, and never a context."""
+
+    def __init__(
+        self, adapter: object, options: Options, verify: Any, cert: Any, pool: Any
+    ) -> None:
+        self.adapter, self.adapter_class = weakref.ref(adapter), type(adapter)
+        self.options, self.must_apply = options, options.must_apply(cert)
+        self.settings = options.settings(verify, cert)
+        self.files = wait_out_a_rewrite(self.settings.snapshots)
+        self.preloaded = _compat.preloaded_context(verify)
+        self.arguments = self._arguments_for_urllib3(cert)
+        self._inputs = _inputs(adapter, options, verify, cert, pool)
+        # Neither a mock's connection class nor a forked child may be handed an earlier socket.
+        self._scope = options.cache._generation, pool.ConnectionCls, os.getpid()
+        self.tag = self.tag_for(self.settings.key(self.files))
+
+    def tag_for(self, key: ContextKey | None) -> object:
+        """A connection serves only requests with an equal tag. Without a key it equals none."""
+        return (key, self._scope) if key else object()
+
+    def describes(self, conn: Any) -> bool:
+        """Whether `conn` has this request's TLS arguments and no others."""
+        others = dict.fromkeys(("ssl_context", *_compat.ADAPTER_ARGUMENTS))
+        expected = {**others, **self.arguments}
+        return all(getattr(conn, name, None) == value for name, value in expected.items())
+
+    def is_repeated_by(
+        self, adapter: object, options: Options, verify: Any, cert: Any, pool: Any
+    ) -> bool:
+        """Whether building it again would give the same, as it mostly does on a warm Session."""
+        return (
+            self._inputs == _inputs(adapter, options, verify, cert, pool)
+            and self.settings.environment is _compat.current_environment()
+            and self._scope == (options.cache._generation, pool.ConnectionCls, os.getpid())
+            and not self.settings.system_store  # The environment may name another by now.
+            and all(map(Snapshot.is_current, self.files.values()))
+        )
+
+    def _arguments_for_urllib3(self, cert: Any) -> dict[str, Any]:
+        """What stock's cert_verify would have set, had it been the first to use the pool."""
+        settings, preloaded = self.settings, self.preloaded
+        arguments: dict[str, Any] = dict.fromkeys(_compat.REQUEST_ARGUMENTS)
+        is_verified = settings.verify_mode == ssl.CERT_REQUIRED
+        arguments["cert_reqs"] = "CERT_REQUIRED" if is_verified else "CERT_NONE"
+        # truststore swaps requests' global context for one that trusts the system store alone.
+        if is_verified and (not preloaded or _compat.is_shareable(type(preloaded))):
+            bundle = self.files[settings.ca_paths[0]]
+            arguments["ca_cert_dir" if bundle.is_directory else "ca_certs"] = bundle.path
+        if isinstance(cert, ClientCert):
+            arguments["cert_file"] = cert  # urllib3 cannot load this, nor connect without it.
+        elif settings.identity:
+            arguments.update(cert_file=settings.identity.cert, key_file=settings.identity.key)
+        return arguments
+
+
+def _inputs(adapter: object, options: Options, verify: Any, cert: Any, pool: Any) -> object:
+    bundle = _compat.default_bundle() if verify is True else verify and os.fspath(verify)
+    # Any other kind of `cert`, such as a list, could be changed in place.
+    is_fixed = cert is None or isinstance(cert, (str, tuple, ClientCert, os.PathLike))
+    return weakref.ref(adapter), options, verify is True, bundle, cert if is_fixed else object()

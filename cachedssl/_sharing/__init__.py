@@ -1,0 +1,1 @@
+"""share_connections=True. Without that option, none of this is imported."""

@@ -1,0 +1,189 @@
+"""Watches one request and its response, to know whether the connection is left clean.
+
+Clean means that both messages are finished as RFC 9112 frames them, that nothing follows, and that
+neither side has tied the connection to this user or asked to close it. Anything else is not lent.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import time
+from http.client import HTTPResponse
+from typing import Any, Callable
+
+# Schemes that authenticate one request. Others, such as NTLM, may log the connection itself in.
+_PER_REQUEST_SCHEMES = {
+    *("basic", "bearer", "digest", "dpop", "oauth", "jwt", "token", "bot", "client-id"),
+    *("apikey", "api-key", "api_key", "x-api-key", "key", "ssws", "splunk", "geniekey"),
+    *("signature", "hawk", "mac", "hmac", "hmac-sha1", "hmac-sha256", "hmac-sha512"),
+    *("aws", "aws4-hmac-sha256", "aws4-ecdsa-p256-sha256", "goog4-hmac-sha256", "goog4-rsa-sha256"),
+    *("sharedkey", "sharedkeylite", "sharedaccesssignature"),
+}
+_REQUEST_FIELD = re.compile(
+    rb"\n(?:proxy-)?(authorization|connection|content-length|transfer-encoding)\s*:(.*)"
+)
+# A server need not read the body of these (RFC 9110, 9.3), and may take it for the next request.
+_WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "DELETE", "TRACE")
+_LAST_CHUNK = b"0\r\n\r\n"
+
+
+class Exchange:
+    def __init__(self, method: str, is_chunked: bool, on_failure: Callable[[], None]) -> None:
+        self.method, self.is_chunked, self._on_failure = method, is_chunked, on_failure
+        self.response: HTTPResponse | None = None
+        self.answered_at = 0.0
+        self._fields: dict[str, list[str]] | None = None  # None until the head has been seen.
+        self._body_size, self._is_last_chunk_sent, self._is_sent = 0, False, True
+        self._reader: _Reader | None = None
+
+    def watch(self, conn: Any) -> None:
+        """See the bytes that are sent, whoever added a header and however it was passed."""
+        send, response_class = type(conn).send, type(conn).response_class
+
+        def watch_send(data: Any) -> None:
+            was_sent, self._is_sent = self._is_sent, False  # urllib3 ignores a broken pipe.
+            if self._fields is None:
+                self._fields = {}
+                for name, value in _REQUEST_FIELD.findall(bytes(data).lower()):
+                    self._fields.setdefault(name.decode(), []).append(
+                        value.decode("latin-1").strip()
+                    )
+            elif isinstance(data, (bytes, bytearray, memoryview)):
+                self._body_size += memoryview(data).nbytes
+                self._is_last_chunk_sent = data == _LAST_CHUNK
+            else:
+                was_sent = False
+            send(conn, data)
+            self._is_sent = was_sent
+
+        def watch_response(*args: Any, **kwargs: Any) -> HTTPResponse:
+            response: HTTPResponse = response_class(*args, **kwargs)
+            self._reader = response.fp = _Reader(_Source(response.fp.detach(), self._on_failure))
+            self.response = response
+            return response
+
+        vars(conn).update(send=watch_send, response_class=watch_response)
+
+    def stop_watching(self, conn: Any) -> None:
+        del conn.send, conn.response_class
+        self.answered_at = time.monotonic()
+        if self._reader:
+            self._reader.last_line = b""
+
+    @property
+    def is_answered(self) -> bool:
+        return bool(self._reader and self._reader.source.has_data)
+
+    @property
+    def may_log_in(self) -> bool:
+        if self._fields is None:
+            return True
+        schemes = {value.partition(" ")[0] for value in self._fields.get("authorization", ())}
+        return not schemes <= _PER_REQUEST_SCHEMES
+
+    @property
+    def is_request_clean(self) -> bool:
+        fields = self._fields or {}
+        lengths, codings = fields.get("content-length"), fields.get("transfer-encoding")
+        if codings:
+            is_framed = codings == ["chunked"] and not lengths and self.is_chunked
+            is_framed = is_framed and self._is_last_chunk_sent
+        else:
+            is_framed = (lengths or ["0"]) == [str(self._body_size)]
+        may_be_unread = self._body_size and self.method in _WITHOUT_BODY
+        is_closing = any("close" in value for value in fields.get("connection", ()))
+        is_plain = self.method != "CONNECT" and not (may_be_unread or is_closing)
+        return self._is_sent and is_framed and is_plain
+
+    @property
+    def is_response_clean(self) -> bool:
+        response, reader = self.response, self._reader
+        if not (response and reader and reader.closed and not reader.has_leftover):
+            return False
+        # After a 1xx the real answer is still to come. 408 and 421 ask for another connection.
+        if response.status < 200 or response.status in (408, 421) or response.will_close:
+            return False
+        headers = response.msg
+        if headers.get_payload() or "close" in _joined(headers, "connection"):
+            return False  # The payload holds whatever followed a malformed header.
+        length, coding = _joined(headers, "content-length"), _joined(headers, "transfer-encoding")
+        if coding:
+            is_finished = self.method == "HEAD" or reader.last_line == b"\r\n"
+            return coding == "chunked" and not length and response.status != 204 and is_finished
+        if self.method == "HEAD" or response.status == 304:
+            return True
+        if response.status == 204:
+            return length in ("", "0")
+        return length.isascii() and length.isdigit() and response.length == 0
+
+    def server_deadline(self) -> float:
+        """When to stop lending, if the server has said how long it waits."""
+        hint = _joined(self.response.msg, "keep-alive") if self.response else ""
+        timeouts = [float(text) for text in re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)]
+        seconds = min(timeouts, default=float("inf"))
+        return self.answered_at + seconds - min(1.0, seconds / 4)
+
+
+class _Source(io.RawIOBase):
+    """The socket's file, which notes whether anything arrived, and can be cut off."""
+
+    has_data = is_cut_off = False
+
+    def __init__(self, raw: Any, on_failure: Callable[[], None]) -> None:
+        self._raw, self._on_failure = raw, on_failure
+
+    def readinto(self, buffer: Any) -> int | None:
+        if self.is_cut_off:
+            return 0
+        try:
+            size: int | None = self._raw.readinto(buffer)
+        except OSError:
+            self._on_failure()
+            raise
+        self.has_data = self.has_data or bool(size)
+        return size
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._raw.fileno())
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._raw, name)  # Programs reach the socket as fp.raw._sock.
+
+
+class _Reader(io.BufferedReader):
+    """A chunked body is finished when the last line read is blank: no chunk's size line is."""
+
+    last_line, has_leftover = b"", False
+
+    def __init__(self, source: _Source) -> None:
+        super().__init__(source)
+        self.source = source
+
+    def readline(self, size: int | None = -1) -> bytes:
+        self.last_line = line = super().readline(size)
+        return line
+
+    def close(self) -> None:
+        if not self.closed:
+            self.source.is_cut_off = True
+            self.has_leftover = bool(self.peek(1))  # Closing would discard it without a trace.
+        super().close()
+
+
+def has_unread_bytes(sock: Any) -> bool:
+    """Bytes that TLS has already taken from the kernel, where polling cannot see them."""
+    if hasattr(sock, "sslobj"):  # TLS inside an HTTPS proxy's TLS.
+        return bool(sock.sslobj.pending() or sock.incoming.pending or sock.socket.pending())
+    return bool(sock.pending())
+
+
+def _joined(headers: Any, name: str) -> str:
+    return ",".join(value.strip() for value in headers.get_all(name, ())).lower()

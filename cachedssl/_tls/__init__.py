@@ -1,0 +1,1 @@
+"""Builds and keeps SSLContexts. Nothing here knows of requests or of connections."""

@@ -1,0 +1,57 @@
+"""What a forked child keeps, and what it leaves."""
+
+import threading
+
+import pytest
+
+import cachedssl
+
+from .support import in_child, run_python, trusts
+
+
+def test_a_child_forked_during_a_stuck_load_loads_for_itself(session, server, bundle, loads):
+    started, finish = threading.Event(), threading.Event()
+    loads.before = lambda source: len(loads) == 1 and (started.set(), finish.wait(30))
+    loader = threading.Thread(target=cachedssl.get_context, args=(bundle,))
+    loader.start()
+    assert started.wait(30)
+    try:
+        assert in_child(lambda: trusts(session, server.url, verify=bundle))
+    finally:
+        finish.set()
+        loader.join()
+
+
+def test_a_child_forked_while_openssl_is_parsing_does_not_hang(bundle):
+    run_python(
+        """
+        import os, signal, threading, cachedssl
+        from cachedssl import get_context
+
+        done = threading.Event()
+        def load():
+            while not done.is_set():
+                get_context(cache=cachedssl.ContextCache())
+        threading.Thread(target=load, daemon=True).start()
+        for _ in range(15):
+            done.wait(0.01)
+            if not (pid := os.fork()):
+                signal.alarm(20)
+                get_context(os.environ["CA"])
+                os._exit(0)
+            assert os.waitpid(pid, 0)[1] == 0
+        os._exit(0)
+        """,
+        CA=bundle,
+    )
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_a_child_keeps_the_context_and_leaves_the_sockets(share, server, bundle, loads):
+    def connection():
+        return session.get(server.url, verify=bundle).json()["connection"]
+
+    with cachedssl.Session(share_connections=share) as session:
+        assert connection() == 1
+        assert in_child(lambda: connection() == 2 and len(loads) == 1)
+        assert connection() == 1

@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import sys
+from types import SimpleNamespace
 
-from . import _events
-from ._locking import lock
+# No dataclass, and no import that could make one: this module can be imported at exit, where
+# running generated code makes the interpreter forget that it has to die of Ctrl-C.
 
 
-@dataclass(frozen=True)
-class Bypass:
+class Bypass(SimpleNamespace):
     count: int
     source: str  # The adapter's or connection's class.
     host: str
     remedy: str
 
 
-@dataclass(frozen=True)
-class Report:
-    loads: int = 0
-    loads_saved: int = 0
-    seconds_saved: float = 0.0
-    connections_reused: int = 0
-    evictions: int = 0
-    reloads: int = 0
-    bypassed: dict[str, Bypass] = field(default_factory=dict)
+class Report(SimpleNamespace):
+    loads: int
+    loads_saved: int
+    seconds_saved: float
+    connections_reused: int
+    evictions: int
+    reloads: int
+    bypassed: dict[str, Bypass]
 
     def __str__(self) -> str:
         lines = [
@@ -53,10 +52,18 @@ class Report:
 
 def report() -> Report:
     """A snapshot for the whole process, over every cache. Print it to read it."""
-    with lock:
-        totals: dict[str, object] = dict(_events.totals)
-        totals["bypassed"] = {reason: Bypass(*row) for reason, row in _events.bypasses.items()}
-    return Report(**totals)  # type: ignore[arg-type]
+    counts = dict.fromkeys(
+        ("loads", "loads_saved", "connections_reused", "evictions", "reloads"), 0
+    )
+    result = Report(**counts, seconds_saved=0.0, bypassed={})
+    if events := sys.modules.get("cachedssl._events"):  # Without it, nothing has happened.
+        with events.lock:
+            vars(result).update(events.totals)
+            for reason, (count, source, host, remedy) in events.bypasses.items():
+                result.bypassed[reason] = Bypass(
+                    count=count, source=source, host=host, remedy=remedy
+                )
+    return result
 
 
 def _many(count: int, noun: str) -> str:

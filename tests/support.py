@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 
 URLLIB3 = tuple(map(int, urllib3.__version__.split(".")[:2]))
 REQUESTS = tuple(map(int, requests.__version__.split(".")[:3]))
+POOL_GETTER = "get_connection" if REQUESTS < (2, 32) else "get_connection_with_tls_context"
 
 needs_https_proxies = pytest.mark.skipif(URLLIB3 < (1, 26), reason="needs urllib3 1.26")
 needs_pool_key_hook = pytest.mark.skipif(REQUESTS < (2, 32, 2), reason="needs requests 2.32.2")
@@ -191,6 +192,19 @@ def in_manager(base, **arguments):
             super().init_poolmanager(*args, **kwargs, **arguments)
 
     return Adapter
+
+
+def in_proxy_manager(base, **arguments):
+    class Adapter(base):
+        def proxy_manager_for(self, *args, **kwargs):
+            return super().proxy_manager_for(*args, **kwargs, **arguments)
+
+    return Adapter
+
+
+def pool_of(adapter, url, verify):
+    request = requests.Request("GET", url).prepare()
+    return getattr(adapter, POOL_GETTER)(*([url] if REQUESTS < (2, 32) else [request, verify]))
 
 
 def said(caplog):

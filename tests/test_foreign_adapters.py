@@ -1,4 +1,4 @@
-"""An adapter that manages TLS itself behaves as it does without cachedssl."""
+"""An adapter that manages TLS itself behaves as it does without cachedssl, after one load."""
 
 import socket
 import ssl
@@ -10,28 +10,21 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 import cachedssl
-from cachedssl import _compat
 
 from .support import (
+    POOL_GETTER,
     fingerprint,
     in_manager,
+    in_proxy_manager,
     mounted,
     needs_https_proxies,
     needs_pool_key_hook,
     pem,
+    pool_of,
     trusts,
 )
 
-POOL_GETTER = _compat.pool_getter()
 WRONG_PIN = "00" * 32
-
-
-def in_proxy_manager(base, **arguments):
-    class Adapter(base):
-        def proxy_manager_for(self, *args, **kwargs):
-            return super().proxy_manager_for(*args, **kwargs, **arguments)
-
-    return Adapter
 
 
 def in_pool_key(base, **arguments):
@@ -69,8 +62,7 @@ def in_later_base(base, **arguments):
 def in_send(base, **arguments):
     class Adapter(base):
         def send(self, request, **kwargs):
-            args = [request.url] if POOL_GETTER == "get_connection" else [request, kwargs["verify"]]
-            pool = getattr(self, POOL_GETTER)(*args)
+            pool = pool_of(self, request.url, kwargs["verify"])
             assert isinstance(pool, urllib3.HTTPSConnectionPool)
             for name, value in arguments.items():
                 setattr(pool, name, value)
@@ -185,13 +177,6 @@ def test_a_method_replaced_on_the_instance(base, server, bundle):
     adapter.cert_verify = partial(in_cert_verify(base, assert_fingerprint=WRONG_PIN)().cert_verify)
     with mounted(adapter) as session:
         assert not trusts(session, server.url, verify=bundle)
-
-
-def test_urllib3_future_is_left_to_stock(session, server, other_server, bundle, monkeypatch):
-    monkeypatch.setattr(_compat, "URLLIB3_FUTURE", True)
-    assert trusts(session, server.url, verify=bundle)
-    assert not trusts(session, other_server.url, verify=bundle)
-    assert cachedssl.cache_info().misses == 0
 
 
 def test_a_patched_context_factory_is_obeyed(session, server, bundle, monkeypatch):

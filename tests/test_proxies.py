@@ -3,7 +3,7 @@ import requests
 
 import cachedssl
 
-from .support import needs_https_proxies, pem, trusts, unverified
+from .support import in_proxy_manager, mounted, needs_https_proxies, pem, trusts, unverified
 
 SCHEMES = ["http", "socks5h", pytest.param("https", marks=needs_https_proxies)]
 REFUSED = (requests.exceptions.SSLError, requests.exceptions.ProxyError)
@@ -81,3 +81,14 @@ def test_plain_http_through_a_proxy_is_stocks(scheme, proxy, serve, bundle):
         session.verify = bundle
         assert session.get(serve(None).url, proxies=proxy(scheme).proxies).text == "forwarded"
     assert cachedssl.cache_info().misses == 0
+
+
+@needs_https_proxies
+def test_a_forwarding_proxy_is_left_to_stock(proxy, server, bundle, other_bundle, loads):
+    forwarder = proxy("https")
+    adapter = in_proxy_manager(cachedssl.CachedSSLAdapter, use_forwarding_for_https=True)
+    with mounted(adapter()) as session:
+        assert session.get(server.url, verify=bundle, proxies=forwarder.proxies).text == "forwarded"
+    assert cachedssl.cache_info().misses == 0
+    with mounted(adapter(extra_ca=bundle)) as session, pytest.raises(OSError, match="cannot apply"):
+        session.get(server.url, verify=other_bundle, proxies=forwarder.proxies)

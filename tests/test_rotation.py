@@ -1,10 +1,13 @@
 """Files that change under a live Session."""
 
+import gc
 import itertools
 import os
 import shutil
+import ssl
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -14,7 +17,7 @@ import cachedssl
 from cachedssl._tls import cache as _cache
 from cachedssl._tls import files as _files
 
-from .support import eventually, hashed_name, mounted, pem, together, trusts
+from .support import crl_pem, eventually, hashed_name, mounted, pem, together, trusts
 
 
 def rewrite(path, data):
@@ -214,3 +217,62 @@ def test_no_request_fails_while_the_bundle_keeps_rotating(block, server, bundle,
     with mounted(cachedssl.CachedSSLAdapter(pool_maxsize=3, pool_block=block)) as session:
         together(8, work)
     assert cachedssl.cache_info().currsize == 1
+
+
+def test_a_crl_that_is_rewritten_in_a_directory_is_seen(server, serve, ca, leaf, hashed, write):
+    def check_crl(context):
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    directory = hashed(ca)
+    crl = Path(directory, hashed_name(ca).replace(".0", ".r0"))
+    crl.write_bytes(crl_pem(ca))
+    with cachedssl.Session(configure=check_crl) as session:
+        assert trusts(session, server.url, verify=directory)
+        crl.write_bytes(crl_pem(ca, leaf))
+        assert eventually(lambda: not trusts(session, server.url, verify=directory))
+
+
+def test_a_rewrite_that_restores_size_and_mtime_is_seen_at_once(
+    session, server, ca, other_ca, write
+):
+    path = write(pem(ca).ljust(2000))
+    before = os.stat(path)
+    time.sleep(0.05)
+    assert trusts(session, server.url, verify=path)
+    rewrite(path, pem(other_ca).ljust(2000))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not trusts(session, server.url, verify=path)
+
+
+def test_a_swap_within_one_tick_of_the_file_clock_poisons_nothing(
+    session, server, other_server, ca, other_ca, write, loads, monkeypatch
+):
+    """On this file system, every write in the 0.3 s after the first leaves the same times."""
+    path = write(pem(ca).ljust(2000))
+    written = os.stat(path).st_ctime
+    monkeypatch.setattr(_files, "_TICK_SECONDS", 0.5)
+    monkeypatch.setattr(_files, "_signature", lambda s: (s.st_ino, s.st_ctime > written + 0.3))
+    loads.before = lambda source: len(loads) == 1 and rewrite(path, pem(other_ca).ljust(2000))
+    loads.after = lambda source: len(loads) == 1 and rewrite(path, pem(ca).ljust(2000))
+    cachedssl.get_context(path)
+    assert not trusts(session, other_server.url, verify=path)
+    assert trusts(session, server.url, verify=path)
+
+
+@pytest.mark.parametrize("shares", [False, True])
+def test_rotation_keeps_only_contexts_that_some_path_still_holds(
+    shares, server, bundle, ca, write, loads
+):
+    contexts, unchanged = weakref.WeakSet(), write(pem(ca))
+    with cachedssl.Session(configure=contexts.add, share_connections=shares) as session:
+        assert trusts(session, server.url, verify=unchanged)
+        for number in range(20):
+            rename(bundle, pem(ca) + b"#" * number)
+            assert trusts(session, server.url, verify=bundle)
+        gc.collect()
+        assert len(contexts) == 2
+        server.hang_up()
+        assert eventually(lambda: not server.open)
+        assert trusts(session, server.url, verify=unchanged)
+    assert (len(loads), cachedssl.cache_info().currsize) == (20, 2)

@@ -82,7 +82,7 @@ def test_a_cap_or_other_socket_options_keep_connections_apart(adapter, call, ser
 
 
 @pytest.mark.parametrize("body", [lambda: None, lambda: iter([b"chunked"])])
-@pytest.mark.parametrize("scheme", ["NTLM", "Negotiate", "ntlm"])
+@pytest.mark.parametrize("scheme", ["NTLM", "Negotiate", "Kerberos", "credssp"])
 def test_an_authenticated_connection_stays_with_its_session(scheme, body, call, sharer, server):
     url = f"{server.url}/login"
     assert sharer.get(url).status_code == 401

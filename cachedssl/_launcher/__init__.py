@@ -1,0 +1,1 @@
+"""python -m cachedssl. It imports neither ssl, urllib3 nor requests before the program does."""

@@ -1,0 +1,163 @@
+"""Other libraries' patches still decide, and a seam that is missing or changed fails safe."""
+
+import logging
+import ssl
+
+import pytest
+import requests
+import urllib3
+
+import cachedssl
+from cachedssl import _compat
+
+from .support import URLLIB3, eventually, mounted, outcome, pem, said, tls_1_2, trusts
+
+CONNECTION = urllib3.HTTPSConnectionPool.ConnectionCls
+SSLError = requests.exceptions.SSLError
+
+
+@pytest.fixture
+def patch_connect(monkeypatch):
+    monkeypatch.setattr(
+        CONNECTION, "connect", CONNECTION.connect
+    )  # Whatever happens, it is put back.
+
+    def patch_connect(**attributes):
+        inner = CONNECTION.connect
+
+        def connect(self):
+            vars(self).update(attributes)
+            inner(self)
+
+        CONNECTION.connect = connect
+
+    return patch_connect
+
+
+@pytest.fixture(params=["patch, install", "install, patch", "patch, adapter"])
+def patched(request, patch_connect):
+    """patched(**attributes) is a Session under a `connect` that sets those."""
+
+    def patched(**attributes):
+        for step in request.param.split(", "):
+            if step == "patch":
+                patch_connect(**attributes)
+            elif step == "install":
+                cachedssl.install(share_connections=True)
+        is_adapter = "adapter" in request.param
+        return cachedssl.Session(share_connections=True) if is_adapter else requests.Session()
+
+    return patched
+
+
+def test_a_patched_connect_decides_the_trust(patched, server, other_server, bundle, other_bundle):
+    with patched(ca_certs=other_bundle) as session:
+        assert trusts(session, other_server.url, verify=bundle)
+        assert not trusts(session, server.url, verify=bundle)
+    assert eventually(lambda: not other_server.open)  # Nor is its connection lent.
+
+
+@pytest.mark.skipif(URLLIB3 < (2, 0), reason="needs urllib3 2")
+def test_a_patched_connect_decides_the_version(patched, server, bundle):
+    with patched(ssl_maximum_version=ssl.TLSVersion.TLSv1_2) as session:
+        assert session.get(server.url, verify=bundle).json()["version"] == "TLSv1.2"
+
+
+def test_a_patch_made_after_install_is_still_cached(patch_connect, server, bundle, loads, caplog):
+    caplog.set_level(logging.INFO, "cachedssl")
+    cachedssl.install()
+    patch_connect()
+    assert all(trusts(requests, server.url, verify=bundle) for _ in range(3))
+    assert (loads, said(caplog)) == ([bundle], [])
+
+
+def test_options_apply_under_a_patched_connect_or_raise(
+    patch_connect, server, bundle, other_bundle
+):
+    def version():
+        with cachedssl.Session(configure=tls_1_2) as session:
+            return outcome(lambda: session.get(server.url, verify=bundle).json()["version"])
+
+    patch_connect()
+    assert version() == "TLSv1.2"
+    harmless = CONNECTION.connect
+    for change in ({"ca_certs": other_bundle}, {"ssl_context": ssl.create_default_context()}):
+        CONNECTION.connect = harmless
+        patch_connect(**change)
+        assert (version(), len(server.log)) == ("SSLError", 1)
+
+
+def wrap(owner, name):
+    inner = getattr(owner, name)
+    return lambda monkeypatch: monkeypatch.setattr(owner, name, lambda *a, **k: inner(*a, **k))
+
+
+def rename_context_class(monkeypatch):
+    """As a urllib3 that no longer has the name would be."""
+    factory = urllib3.util.ssl_.create_urllib3_context
+    moved = type(factory)(factory.__code__, dict(factory.__globals__), None, factory.__defaults__)
+    monkeypatch.setattr(urllib3.connection, "create_urllib3_context", moved)
+    monkeypatch.delattr(urllib3.util.ssl_, "SSLContext")
+
+
+def add_a_setting(monkeypatch):
+    init = CONNECTION.__init__
+
+    def __init__(self, *args, **kwargs):
+        init(self, *args, **kwargs)
+        self.ssl_curves = ["x25519"]
+
+    monkeypatch.setattr(CONNECTION, "__init__", __init__)
+
+
+SEAMS = {
+    "has no SSLContext": rename_context_class,
+    "has no resolve_ssl_version": lambda m: m.delattr(urllib3.util.ssl_, "resolve_ssl_version"),
+    "TLS functions": wrap(urllib3.connection, "ssl_wrap_socket"),
+    "replaced urllib3's TLS": wrap(urllib3.connection, "create_urllib3_context"),
+    "unknown setting, ssl_curves": add_a_setting,
+    "urllib3 3": lambda m: m.setattr(_compat, "_VERSION", ["3", "0", "0"]),
+    "urllib3.future": lambda m: m.setattr(_compat, "URLLIB3_FUTURE", True),
+}
+
+
+@pytest.mark.parametrize("reason", SEAMS)
+def test_a_changed_seam_means_stock_with_a_reason(
+    reason, base, server, other_server, bundle, ca, loads, monkeypatch, caplog
+):
+    caplog.set_level(logging.INFO, "cachedssl")
+    SEAMS[reason](monkeypatch)
+    with mounted(base()) as session:
+        assert trusts(session, server.url, verify=bundle)
+        assert not trusts(session, other_server.url, verify=bundle)
+    assert loads == [bundle] * 2
+    assert said(caplog)
+    assert all(reason in message and "localhost" in message for message in said(caplog))
+    with cachedssl.Session(extra_ca=pem(ca)) as session, pytest.raises(SSLError, match=reason):
+        session.get(server.url)
+
+
+def test_a_write_that_we_did_not_foresee_goes_to_stock(
+    session, server, other_server, bundle, monkeypatch
+):
+    monkeypatch.setattr(urllib3.connection, "resolve_cert_reqs", lambda name: ssl.CERT_OPTIONAL)
+    with pytest.warns(urllib3.exceptions.InsecureRequestWarning):
+        assert trusts(session, server.url, verify=bundle)
+    assert not trusts(session, other_server.url, verify=bundle)
+    assert "Not caching: other code writes to the context" in cachedssl.report().bypassed
+
+
+def test_a_connection_class_of_its_own(base, server, other_server, bundle, other_bundle, loads):
+    class Own(CONNECTION):
+        def connect(self):
+            self.ca_certs = other_bundle
+            super().connect()
+
+    pool = type("Pool", (urllib3.HTTPSConnectionPool,), {"ConnectionCls": Own})
+    for _ in range(2):
+        adapter = base()
+        adapter.poolmanager.pool_classes_by_scheme = {"https": pool}
+        with mounted(adapter) as session:
+            assert trusts(session, other_server.url, verify=bundle)
+            assert not trusts(session, server.url, verify=bundle)
+    assert loads == [other_bundle]

@@ -7,11 +7,11 @@ from pathlib import Path
 import nox
 
 nox.options.error_on_missing_interpreters = False
-nox.options.default_venv_backend = "venv"  # virtualenv has dropped Python 3.9.
+nox.options.default_venv_backend = "venv"  # virtualenv has dropped Python 3.8 and 3.9.
 
 # Python, requests, urllib3. An empty pin means the newest release.
 MATRIX = [
-    ("3.9", "2.22.0", "1.25.8"),
+    ("3.8", "2.22.0", "1.25.8"),
     ("3.9", "2.25.1", "1.26.5"),
     ("3.10", "2.28.2", "1.26.20"),
     ("3.11", "2.31.0", "2.0.7"),
@@ -19,7 +19,9 @@ MATRIX = [
     ("3.13", "", ""),
     ("3.15", "", ""),
     ("3.14t", "", ""),
+    ("pypy3.9", "", ""),
 ]
+PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
 
 
 def cell(python, requests, urllib3):
@@ -27,17 +29,19 @@ def cell(python, requests, urllib3):
         f"{name}=={version}" if version else name
         for name, version in (("requests", requests), ("urllib3", urllib3))
     ]
+    is_pypy = python.startswith("pypy")
 
     def tests(session):
-        session.install(".[test]", *pins)
+        session.install(".[test]", "coverage[toml]>=7.6", *pins)
         # A C extension that does not declare itself safe would turn the GIL back on.
         env = {"PYTHON_GIL": "0"} if python.endswith("t") else {}
-        session.run(
-            "python", "-m", "pytest", "-q", "-p", "no:cacheprovider", *session.posargs, env=env
-        )
+        measure = [] if is_pypy else ["-m", "coverage", "run"]  # Tracing disables PyPy's JIT.
+        session.run("python", *measure, *PYTEST, *session.posargs, env=env)
 
-    name = f"py{python}-requests-{requests or 'newest'}"
-    nox.session(tests, name=name, python=find(python), tags=["matrix"])
+    name = f"{'' if is_pypy else 'py'}{python}-requests-{requests or 'newest'}"
+    # conda-forge's PyPy brings cryptography, which has no wheel for it.
+    params = ["--system-site-packages"] if is_pypy else []
+    nox.session(tests, name=name, python=find(python), tags=["matrix"], venv_params=params)
 
 
 def find(python):
@@ -50,7 +54,7 @@ def find(python):
 
 @nox.session
 def lint(session):
-    session.install(".", "ruff", "mypy")
+    session.install(".[pkcs12]", "ruff", "mypy")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
@@ -58,8 +62,8 @@ def lint(session):
 
 @nox.session
 def integration(session):
-    session.install(".[test,integration,bench]")
-    session.run("python", "-m", "pytest", "-q", "tests/integration", *session.posargs)
+    session.install(".[test,integration,bench]", "coverage[toml]")
+    session.run("python", "-m", "coverage", "run", *PYTEST, "tests/integration", *session.posargs)
 
 
 @nox.session(python=find("3.9"))
@@ -67,10 +71,23 @@ def pyopenssl(session):
     """requests 2.22 injects pyOpenSSL by itself, and its urllib3 needs an old cryptography."""
     pins = ["requests==2.22.0", "urllib3==1.25.8", "pyopenssl==22.0.0", "cryptography==36.0.2"]
     session.install(".[test]", *pins)
-    session.run(
-        "python", "-m", "pytest", "-q", "tests/integration/test_tls_stacks.py", "-k", "pyopenssl"
-    )
+    session.run("python", *PYTEST, "tests/integration/test_tls_stacks.py", "-k", "pyopenssl")
+
+
+@nox.session
+def upstream(session):
+    """urllib3's own HTTPS and proxy tests, with and without install(), on loopback alone."""
+    session.install(".[upstream]", *session.posargs)
+    session.run("python", "-m", "tests.upstream.compare", session.create_tmp())
 
 
 for row in MATRIX:
     cell(*row)
+
+
+@nox.session
+def coverage(session):
+    """Branch coverage over the sessions that ran before it. It fails under pyproject's floor."""
+    session.install("coverage[toml]")
+    session.run("coverage", "combine", "--quiet")
+    session.run("coverage", "report")

@@ -21,7 +21,7 @@ def positive(kind):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(
-        "python -m benchmarks", description="Stock requests beside cachedssl, over loopback TLS."
+        "python -m benchmarks", description="Plain requests beside cachedssl, over loopback TLS."
     )
     add = parser.add_argument
     names = [*WORKLOADS, "sweep"]
@@ -57,7 +57,7 @@ def plan(arguments):
 
 def run(arguments, steps, place, versions):
     total = sum(len(workload.clients) for _, workload in steps) * (arguments.rounds + 1)
-    with tqdm(total=total, unit="round", leave=False) as progress:
+    with tqdm(total=total, unit="round", leave=False, disable=None) as progress:
         for name, workload in steps:
             missing = [c for c in workload.clients if not versions.get(workload.peer_of(c), True)]
             clients = [client for client in workload.clients if client not in missing]
@@ -86,11 +86,13 @@ def main():
     print(
         ", ".join(f"{k}: {v or 'missing'}" for k, v in results["environment"].items()), end="\n\n"
     )
-    with lab(arguments.server, max(w.origins for _, w in steps), arguments.delay / 1000) as place:
+    origins, tenants = (max(getattr(w, name) for _, w in steps) for name in ("origins", "tenants"))
+    with lab(arguments.server, origins, arguments.delay / 1000, tenants) as place:
         if arguments.soak:
             results.update(soak(place, arguments.soak, arguments.threads))
         else:
             results["workloads"] = list(run(arguments, steps, place, versions))
+            print(report.summary(results["workloads"]))
     if arguments.json:
         with arguments.json as file:
             json.dump(results, file, indent=1)

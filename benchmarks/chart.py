@@ -11,7 +11,7 @@ def draw(results, path):
     (result,) = (result for result in results["workloads"] if result["name"] == "get")
     one_shot, long_lived = [], []
     for row in sorted(result["rows"], key=lambda row: row["requests_per_second"]):
-        is_long_lived = "long-lived" in row["client"] or "warm" in row["client"]
+        is_long_lived = "long-lived client" in row["client"] or "warm" in row["client"]
         (long_lived if is_long_lived else one_shot).append(row)
     groups = {"One call per request": one_shot, "One long-lived client (a wider scale)": long_lived}
     figure = Figure(figsize=(8, 5.6), layout="constrained")

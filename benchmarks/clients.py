@@ -6,6 +6,7 @@ its own client's packages and gevent must patch first.
 """
 
 import io
+import itertools
 import threading
 from functools import partial
 
@@ -20,6 +21,8 @@ def checked(status, body):
 
 
 def stock(job):
+    if job["style"] == "botocore":
+        return _botocore(job)
     import requests
 
     return _requests_like(job, requests, requests.Session)
@@ -28,14 +31,19 @@ def stock(job):
 def adapter(job, **options):
     import cachedssl
 
-    if job["style"] in ("call", "grequests", "futures"):
+    if job["style"] in ("call", "grequests", "futures", "ciphers", "botocore"):
         cachedssl.install(**options)
         return stock(job)
     return _requests_like(job, None, partial(cachedssl.Session, **options))
 
 
-def shared(job):
-    return adapter(job, share_connections=True, idle_timeout=IDLE_SECONDS)
+def shared(job, **options):
+    limits = {"idle_timeout": IDLE_SECONDS, "max_age": IDLE_SECONDS}
+    return adapter(job, share_connections=True, **limits, **options)
+
+
+def tunnels(job):
+    return shared(job, share_tunnels=True)
 
 
 def unchecked(job):
@@ -67,6 +75,15 @@ def warm(job):
 
     sized = partial(requests.adapters.HTTPAdapter, max(10, len(job["urls"])), job["threads"])
     return _requests_like({**job, "style": "session"}, requests, _mounting(sized))
+
+
+def one_adapter(job):
+    """The floor for sharing: requests.get's new Session, on a pool that nobody checks or closes."""
+    import requests
+
+    adapter = requests.adapters.HTTPAdapter(pool_maxsize=job["threads"])
+    adapter.close = lambda: None
+    return _requests_like({**job, "style": "fresh"}, requests, _mounting(lambda: adapter))
 
 
 def niquests(job):
@@ -178,10 +195,51 @@ def _requests_like(job, module, new_session):
 
         futures = FuturesSession(max_workers=job["threads"])
         return lambda url: _body(futures.get(url, **options).result())
-    if job["style"] == "session":
+    if job["style"] == "tenants":
+        return _tenants(job, new_session, options)
+    if job["style"] in ("session", "ciphers"):
         session = new_session()
+        if job["style"] == "ciphers":
+            from urllib3.util.ssl_ import create_urllib3_context
+
+            context = create_urllib3_context(ciphers="ECDHE+AESGCM:ECDHE+CHACHA20")
+            session.adapters["https://"].init_poolmanager(10, 10, ssl_context=context)
         return lambda url: _body(session.get(url, **options))
     return {"fresh": with_fresh_session, "download": download}[job["style"]]
+
+
+def _tenants(job, new_session, options):
+    """Each Session has connected before the first round's clock starts."""
+    tenants = itertools.cycle([(new_session(), cert) for cert in job["tenants"]])
+
+    def get(url):
+        session, cert = next(tenants)
+        return _body(session.get(url, **{**options, "cert": tuple(cert)}))
+
+    for _ in job["tenants"]:
+        get(job["urls"][0])
+    return get
+
+
+def _botocore(job):
+    import botocore.config
+    import botocore.session
+
+    client = botocore.session.Session().create_client(
+        "s3",
+        "us-east-1",
+        endpoint_url=job["urls"][0],
+        verify=job["bundle"],
+        aws_access_key_id="dummy",
+        aws_secret_access_key="dummy",
+        config=botocore.config.Config(max_pool_connections=job["threads"]),
+    )
+
+    def ask_to_close(request, **_):
+        request.headers["Connection"] = "close"
+
+    client.meta.events.register("before-send", ask_to_close)
+    return lambda url: client.get_object(Bucket="bucket", Key="key")["Body"].read()
 
 
 def _mounting(new_adapter):

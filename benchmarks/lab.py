@@ -15,27 +15,19 @@ import trustme
 from .nginx import nginx
 
 ROOT = Path(__file__).parent.parent
-CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-
-
-def tls_and_proxy_variables():
-    """Those that are set now. The tests clear them too."""
-    return [
-        name
-        for name in os.environ
-        if name in (*CA_VARIABLES, "SSLKEYLOGFILE") or name.lower().endswith("_proxy")
-    ]
 
 
 def clear_environment():
-    for name in tls_and_proxy_variables():
-        del os.environ[name]
+    for name in list(os.environ):
+        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith(("SSL", "AWS_")):
+            del os.environ[name]
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     # Installed packages come with bytecode. Without it, a cold start would compile cachedssl alone.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @contextmanager
-def lab(server="builtin", origins=1, delay=0.0):
+def lab(server="builtin", origins=1, delay=0.0, tenants=0):
     """Yields the paths and ports that a client needs."""
     # In a crawl, every client's idle connections are open at once. Children inherit the limit.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -44,20 +36,21 @@ def lab(server="builtin", origins=1, delay=0.0):
     )
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        files = _write_certificates(directory)
-        settings = json.dumps({**files, "origins": origins, "delay": delay})
+        files = _write_certificates(directory, tenants)
+        nginx_ports = stack.enter_context(nginx(directory, origins)) if server == "nginx" else {}
+        settings = {name: files[name] for name in ("ca", "server")}
+        settings = json.dumps(
+            {**settings, "origins": origins, "delay": delay, "nginx": nginx_ports}
+        )
         command = [sys.executable, "-m", "benchmarks.server", settings]
         process = stack.enter_context(
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT)
         )
         stack.callback(process.terminate)
-        ports = json.loads(process.stdout.readline())
-        if server == "nginx":
-            ports.update(stack.enter_context(nginx(directory, origins)))
-        yield {**files, **ports}
+        yield {**files, **json.loads(process.stdout.readline()), **nginx_ports}
 
 
-def _write_certificates(directory):
+def _write_certificates(directory, tenants):
     ca = trustme.CA()
     contents = {
         "ca": ca.cert_pem.bytes(),
@@ -67,4 +60,9 @@ def _write_certificates(directory):
     }
     for name, content in contents.items():
         (directory / f"{name}.pem").write_bytes(content)
-    return {name: str(directory / f"{name}.pem") for name in contents}
+    pairs = [(f"{directory}/{n}.crt", f"{directory}/{n}.key") for n in range(tenants)]
+    for number, (cert, key) in enumerate(pairs):
+        issued = ca.issue_cert(f"tenant-{number}.test")
+        issued.cert_chain_pems[0].write_to_path(cert)
+        issued.private_key_pem.write_to_path(key)
+    return {"tenants": pairs, **{name: str(directory / f"{name}.pem") for name in contents}}

@@ -13,7 +13,10 @@ PEERS = {
     "niquests": ("niquests", "niquests"),
     **{
         name: ("others", name)
-        for name in ("httpx", "aiohttp", "curl_cffi", "pycurl", "grequests", "requests-futures")
+        for name in (
+            *("httpx", "aiohttp", "curl_cffi", "pycurl"),
+            *("grequests", "requests-futures", "botocore", "pyopenssl"),
+        )
     },
 }
 

@@ -9,7 +9,7 @@ import certifi
 import requests
 import urllib3
 
-from .workloads import CACHED, ONE_SHOT, SHARED, STOCK, UNCHECKED, WARM
+from .workloads import CACHED, ONE_ADAPTER, ONE_SHOT, SHARED, STOCK, TUNNELS, UNCHECKED, WARM
 
 COLUMNS = ["client", "requests/s", "CPU ms/request", "p50 ms", "p99 ms"]
 COLUMNS += ["requests", "loads", "handshakes", "peak MB"]
@@ -57,6 +57,22 @@ def section(result):
     return "\n\n".join([title, table(COLUMNS, rows), "\n".join(notes)]) + "\n"
 
 
+def summary(results):
+    """Three lines on the first workload that ran."""
+    result = next((result for result in results if result["rows"]), None)
+    if result is None:
+        return "Nothing was measured. Run with --install-peers first."
+    stock, *others = result["rows"]
+    lines = [
+        f"{row['client']}: {_ratio(row, stock, 'requests_per_second'):.1f}x the requests per "
+        f"second for {_ratio(row, stock, 'cpu_ms'):.0%} of the CPU per request; CA loads: {row['loads']}"
+        for row in others[:2]
+    ]
+    plain = f"{stock['client']}: {_number(stock['requests_per_second'])} requests per second"
+    lines.insert(0, f"{plain}; CA loads: {stock['loads']} in `{result['name']}`")
+    return "\n".join([f"{result['title']}:", *lines][-3:])
+
+
 def _ratios(rows):
     by_label = {row["client"]: row for row in rows}
     one_shots = [client for client in ONE_SHOT if client.label in by_label]
@@ -66,14 +82,19 @@ def _ratios(rows):
         (STOCK, SHARED, "cpu_ms"),
         (CACHED, UNCHECKED, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
-        (SHARED, fastest, "requests_per_second"),
+        (SHARED, ONE_ADAPTER, "requests_per_second"),
+        (TUNNELS, SHARED, "requests_per_second"),
+        (TUNNELS if TUNNELS.label in by_label else SHARED, fastest, "requests_per_second"),
     ]:
         if bottom and top.label in by_label and bottom.label in by_label:
-            # Round by round, so that a slow spell of the machine falls on both sides.
-            pairs = zip(*(by_label[client.label]["rounds"][figure] for client in (top, bottom)))
-            ratio = statistics.median(a / b for a, b in pairs)
+            ratio = _ratio(by_label[top.label], by_label[bottom.label], figure)
             name = "CPU" if figure == "cpu_ms" else "Throughput"
-            yield f"{name}, {top.label} / {bottom.label}: {ratio:.2f}"
+            yield f"{name}, {top.label} / {bottom.label}: {ratio:.3g}"
+
+
+def _ratio(top, bottom, figure):
+    """Round by round, so that a slow spell of the machine falls on both sides."""
+    return statistics.median(a / b for a, b in zip(top["rounds"][figure], bottom["rounds"][figure]))
 
 
 def _with_spread(row, figure):

@@ -13,6 +13,7 @@ from .lab import ROOT
 class Worker:
     def __init__(self, client, workload, lab, threads):
         ports = [lab["mtls"]] if workload.mtls else lab["origins"][: workload.origins]
+        ports = [lab["distant"]] if workload.is_distant else ports
         path = "download" if workload.style == "download" else ""
         job = {
             "function": client.function,
@@ -22,6 +23,8 @@ class Worker:
             "bundle": lab["bundle"],
             "verify": workload.default_bundle or lab["bundle"],
             "cert": lab["client"] if workload.mtls else None,
+            "tenants": lab["tenants"][: workload.tenants],
+            "pyopenssl": workload.pyopenssl,
             "proxy": f"http://127.0.0.1:{lab['proxy']}" if workload.proxy else None,
         }
         peer = workload.peer_of(client)

@@ -1,4 +1,4 @@
-"""The built-in server: HTTPS origins and a CONNECT proxy, on loopback, in a process of its own.
+"""The built-in server: HTTPS origins, a CONNECT proxy and a slow relay, in a process of its own.
 
 Each answer's body is the number of requests that its connection has carried, so a client of any
 library can count handshakes.
@@ -9,8 +9,10 @@ import json
 import ssl
 import sys
 from contextlib import suppress
+from functools import partial
 
 DOWNLOAD_BYTES = 512 * 1024 * 1024
+ROUND_TRIP_SECONDS = 0.05
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n"
 
 
@@ -32,6 +34,11 @@ class Origin(asyncio.Protocol):
             self.transport.write(HEAD % DOWNLOAD_BYTES)
             self.remaining = DOWNLOAD_BYTES
             self.resume_writing()
+        elif b"Connection: close" in request:
+            self.transport.write(
+                HEAD.replace(b"Content-Type: text/plain", b"Connection: close") % len(body) + body
+            )
+            self.transport.close()
         elif self.delay:
             asyncio.get_running_loop().call_later(
                 self.delay, self.transport.write, HEAD % len(body) + body
@@ -66,6 +73,21 @@ async def tunnel(reader, writer):
     await asyncio.gather(pipe(reader, origin_writer), pipe(origin_reader, writer))
 
 
+async def relay(port, reader, writer):
+    """Holds each piece of data for half a round trip, so that handshakes pay for distance too."""
+
+    async def pipe(source, sink):
+        later = asyncio.get_running_loop().call_later
+        with suppress(OSError):
+            while data := await source.read(65536):
+                later(ROUND_TRIP_SECONDS / 2, lambda d=data: sink.is_closing() or sink.write(d))
+        later(ROUND_TRIP_SECONDS / 2, sink.close)
+
+    await asyncio.sleep(ROUND_TRIP_SECONDS)  # TCP's own handshake.
+    origin_reader, origin_writer = await asyncio.open_connection("127.0.0.1", port)
+    await asyncio.gather(pipe(reader, origin_writer), pipe(origin_reader, writer))
+
+
 async def serve(settings):
     loop = asyncio.get_running_loop()
     servers = []
@@ -91,6 +113,8 @@ async def serve(settings):
         "mtls": await origin(mutual),
         "proxy": port_of(await asyncio.start_server(tunnel, "127.0.0.1", 0, backlog=1024)),
     }
+    to_origin = partial(relay, (settings["nginx"] or ports)["origins"][0])
+    ports["distant"] = port_of(await asyncio.start_server(to_origin, "127.0.0.1", 0, backlog=1024))
     print(json.dumps(ports), flush=True)
     await loop.run_in_executor(None, sys.stdin.read)  # Ends with the parent, however that ends.
 

@@ -14,7 +14,7 @@ import cachedssl
 
 from .report import table
 
-ROTATIONS = 200  # Well past the cache's 64 contexts, so that eviction is soaked too.
+ROTATIONS = 200
 MAX_SECONDS = 2 * 60 * 60
 
 
@@ -43,7 +43,7 @@ def soak(lab, count, threads):
             return type(error).__name__
         return None if status == 200 else f"status {status}"
 
-    progress = tqdm(total=count, unit="request")
+    progress = tqdm(total=count, unit="request", disable=None)
     with cachedssl.install(share_connections=True), ThreadPoolExecutor(threads) as pool, progress:
         for first in range(0, count, stretch):
             numbers = range(first, min(first + stretch, count))
@@ -55,6 +55,7 @@ def soak(lab, count, threads):
                     "seconds": round(time.monotonic() - started),
                     "failures": sum(failures.values()),
                     "loads": cachedssl.cache_info().misses,
+                    "contexts": cachedssl.cache_info().currsize,
                     "heap MB": heap_megabytes(),
                     "resident MB": round(process.memory_info().rss / 1024**2),
                     "open files": process.num_fds(),

@@ -73,14 +73,19 @@ def make_runner(get):
 
 
 def count_loads():
-    loads = []
-    load = ssl.SSLContext.load_verify_locations
+    loads, context_class = [], ssl.SSLContext
+    if job["pyopenssl"]:
+        from urllib3.contrib import pyopenssl
+
+        pyopenssl.inject_into_urllib3()
+        context_class = pyopenssl.PyOpenSSLContext
+    load = context_class.load_verify_locations
 
     def counted(self, *args, **kwargs):
         loads.append(None)
         return load(self, *args, **kwargs)
 
-    ssl.SSLContext.load_verify_locations = counted
+    context_class.load_verify_locations = counted
     return loads
 
 

@@ -20,6 +20,9 @@ class Workload(NamedTuple):
     mtls: bool = False
     proxy: bool = False
     cold: bool = False
+    is_distant: bool = False  # Behind the relay that delays each packet.
+    tenants: int = 0
+    pyopenssl: bool = False
     needs: Optional[str] = None  # A peer whose environment every client runs in.
 
     def peer_of(self, client):
@@ -27,11 +30,13 @@ class Workload(NamedTuple):
         return client.peer or self.needs
 
 
-STOCK = Client("stock requests", "stock")
+STOCK = Client("plain requests", "stock")
 CACHED = Client("cachedssl", "adapter")
 SHARED = Client("cachedssl, shared connections", "shared")
+TUNNELS = Client("cachedssl, shared tunnels", "tunnels")
 UNCHECKED = Client("floor: unchecked global context", "unchecked")
 WARM = Client("floor: one warm Session", "warm")
+ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
 WITHDRAWN = Client("requests 2.32.4", "stock", "requests-2.32.4")
 
 OURS = (STOCK, CACHED, SHARED)
@@ -52,7 +57,11 @@ WORKLOADS = {
     "custom-bundle": Workload(
         "A new Session per request, custom bundle", "fresh", (*OURS, UNCHECKED, WITHDRAWN)
     ),
-    "get": Workload("Unmodified requests.get, with and without install()", "call", EVERYONE),
+    "get": Workload(
+        "Unmodified requests.get, with and without install()",
+        "call",
+        (*OURS, UNCHECKED, ONE_ADAPTER, *EVERYONE[4:]),
+    ),
     "warm": Workload("One warm Session", "session", (*OURS, *LONG_LIVED), threads=1),
     "small-pool": Workload(
         "One Session under more threads than its pool", "session", (*OURS, WARM, WITHDRAWN)
@@ -61,7 +70,36 @@ WORKLOADS = {
         "One Session crawling 50 origins", "session", (*OURS, WITHDRAWN, *LONG_LIVED), origins=50
     ),
     "mtls": Workload("requests.get with a client certificate", "call", EVERYONE, mtls=True),
-    "proxy": Workload("requests.get through an HTTP proxy", "call", EVERYONE, proxy=True),
+    "proxy": Workload(
+        "requests.get through an HTTP proxy", "call", (*OURS, TUNNELS, *EVERYONE[3:]), proxy=True
+    ),
+    "scraper": Workload(
+        "A new Session per job, 50 ms from the server",
+        "fresh",
+        (*OURS, WARM, *ONE_SHOT),
+        threads=20,
+        is_distant=True,
+    ),
+    "tenants": Workload(
+        "500 warm Sessions, each with a client certificate",
+        "tenants",
+        (STOCK, CACHED),
+        threads=1,
+        mtls=True,
+        tenants=500,
+    ),
+    "ciphers": Workload(
+        "One Session with its own ssl_context crawling 50 origins",
+        "ciphers",
+        (STOCK, CACHED),
+        origins=50,
+    ),
+    "botocore": Workload(
+        "One botocore client on new connections", "botocore", (STOCK, CACHED), needs="botocore"
+    ),
+    "pyopenssl": Workload(
+        "grequests with pyOpenSSL", "grequests", (STOCK, CACHED), needs="pyopenssl", pyopenssl=True
+    ),
     "grequests": Workload("grequests", "grequests", (*OURS, UNCHECKED), needs="grequests"),
     "futures": Workload(
         "requests-futures", "futures", (*OURS, UNCHECKED), needs="requests-futures"
@@ -75,5 +113,5 @@ WORKLOADS = {
     ),
     "download": Workload("A streamed download of 512 MiB", "download", OURS, threads=1),
 }
-DEFAULT = ("default-bundle", "custom-bundle", "get", "warm")
+DEFAULT = ("get", "default-bundle", "warm")
 SWEEP_THREADS = (1, 2, 5, 10, 30, 100, 200)

@@ -80,7 +80,7 @@ class Origin(BaseHTTPRequestHandler):
             "connection": self.number,
             "client": client_name(self.request),
             "method": self.command,
-            "body": self.read_body().decode(),
+            "body": self.read_body().decode(errors="replace"),
             "path": self.path,
             "cookie": self.headers.get("Cookie"),
             "authorization": self.headers.get("Authorization"),

@@ -104,6 +104,7 @@ def test_options_raise_there(server, ca, bundle, identity):
     assert server.log == []
 
 
+@stock_fails_to_load
 def test_get_context_works_as_an_ssl_context(
     get, server, other_server, bundle, other_bundle, loads
 ):

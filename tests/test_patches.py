@@ -10,7 +10,17 @@ import urllib3
 import cachedssl
 from cachedssl import _compat
 
-from .support import URLLIB3, eventually, mounted, outcome, pem, said, tls_1_2, trusts
+from .support import (
+    URLLIB3,
+    eventually,
+    mounted,
+    outcome,
+    pem,
+    said,
+    stock_fails_to_load,
+    tls_1_2,
+    trusts,
+)
 
 CONNECTION = urllib3.HTTPSConnectionPool.ConnectionCls
 SSLError = requests.exceptions.SSLError
@@ -71,6 +81,7 @@ def test_a_patch_made_after_install_is_still_cached(patch_connect, server, bundl
     assert (loads, said(caplog)) == ([bundle], [])
 
 
+@stock_fails_to_load
 def test_options_apply_under_a_patched_connect_or_raise(
     patch_connect, server, bundle, other_bundle
 ):
@@ -137,6 +148,7 @@ def test_a_changed_seam_means_stock_with_a_reason(
         session.get(server.url)
 
 
+@stock_fails_to_load
 def test_a_write_that_we_did_not_foresee_goes_to_stock(
     session, server, other_server, bundle, monkeypatch
 ):

@@ -12,7 +12,7 @@ import requests
 
 import cachedssl
 
-from .support import der, outcome, pem, trusts
+from .support import der, outcome, pem, stock_fails_to_load, trusts
 
 SSLError = requests.exceptions.SSLError
 
@@ -50,6 +50,7 @@ def test_another_error_during_the_load_starts_no_repair(
     assert set(loads) == {path}
 
 
+@stock_fails_to_load
 def test_a_deadline_that_falls_in_the_load_is_not_swallowed(both, server, bundle, loads):
     def deadline(source):
         raise TimeoutError("deadline")

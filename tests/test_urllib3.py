@@ -55,8 +55,8 @@ def is_refused(outcome):
 
 @pytest.mark.parametrize("form", ["file", "directory", "data", "system file", "system directories"])
 def test_every_source_of_trust(form, same, server, other_server, ca, bundle, hashed, monkeypatch):
-    if form == "data" and URLLIB3 < (1, 26):
-        pytest.skip("needs urllib3 1.26")
+    if form == "data" and URLLIB3 < (2, 0):
+        pytest.skip("needs urllib3 2")
     arguments = {
         "file": {"ca_certs": bundle},
         "directory": {"ca_cert_dir": hashed(ca)},

@@ -19,6 +19,8 @@ _BLOCK_COMMENT = re.compile(
 # What may stand before BEGIN: indentation, or the start of a value in YAML, JSON or a .env file.
 _HARMLESS_LEAD = re.compile(r"""(.*[\["']|(export )?[\w.-]+=|)""")
 _KEY_LEAD = re.compile(r"[\w.-]+:")
+_BLANK = re.compile(r"\s*")
+_BASE64 = re.compile(r"[\sA-Za-z0-9+/=]*")  # The body of a block whose BEGIN is commented out.
 _MAX_LEAD = 4096
 
 # Between blocks, only what is known to hide nothing may stand: comments that end with their line,
@@ -26,7 +28,8 @@ _MAX_LEAD = 4096
 _LINE_COMMENT = re.compile(r"""(^|(?<=[\s"']))(#+(?!if)(?=[\s\w+/-]|$)|//|;(?!\|)|REM\b)""")
 _PUNCTUATION = re.compile(r"[^\w\s\x80-\xff]+")
 _HARMLESS = re.compile(
-    r"""(?!.*('''|\"\"\"|\[\[|\]\]))[]["'(),.:;=?!-]+|[&+/<>@_]|://|=/|[:=]?\*\.|[|>][+-]?|\\+["'/]?,?"""
+    r"""(?!.*('''|\"\"\"|\[\[|\]\]))[]["'(),.:;=?!-]+/?"""
+    r"""|[&+/<>@_]|://|[:=]?\*\.|[|>][+-]?|\\+["'/]?,?"""
 )
 _JSON_PUNCTUATION = re.compile(r'[][{}":,]+')
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
@@ -83,7 +86,7 @@ def blocks_in(text: str) -> tuple[list[Block], list[tuple[int, str]]]:
                 blocks.append(_truncated(Block(label, number, "")))
         if opened:
             body.append(line[position:])
-        elif not is_comment and line[position:].strip():
+        elif not (is_comment or (_BASE64 if in_comment else _BLANK).fullmatch(line, position)):
             outside.append((number, line[position:]))
     return [*blocks, _truncated(opened)] if opened else blocks, outside
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.lab import ROOT, lab
 from benchmarks.runner import measure
-from benchmarks.workloads import CACHED, WORKLOADS
+from benchmarks.workloads import CACHED, SHARED, STOCK, WORKLOADS
 
 from ..support import run_python
 
@@ -17,8 +17,9 @@ from ..support import run_python
 def benchmark(tmp_path, *arguments):
     path = tmp_path / "results.json"
     command = [sys.executable, "-m", "benchmarks", "--threads=3", f"--json={path}", *arguments]
-    subprocess.run(command, cwd=ROOT, check=True)
-    return json.loads(path.read_text())
+    result = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True)
+    assert result.stderr == ""  # It is no terminal, so it gets no progress bar.
+    return {**json.loads(path.read_text()), "output": result.stdout}
 
 
 def test_loads_and_handshakes(tmp_path):
@@ -28,6 +29,23 @@ def test_loads_and_handshakes(tmp_path):
         assert stock["loads"] == stock["handshakes"] == stock["requests"]
         assert (cached["loads"], cached["handshakes"]) == (1, cached["requests"])
         assert (shared["handshakes"] <= 3) == (workload["name"] != "proxy")
+    assert results["workloads"][2]["rows"][3]["handshakes"] <= 3  # With shared tunnels.
+    summary = results["output"].splitlines()[-4:]
+    assert [line.partition(":")[0] for line in summary] == [
+        "",
+        STOCK.label,
+        CACHED.label,
+        SHARED.label,
+    ]
+
+
+def test_an_own_context_and_the_slow_relay(tmp_path):
+    ciphers, scraper = benchmark(tmp_path, "ciphers", "scraper", "--rounds=1", "--seconds=0.05")[
+        "workloads"
+    ]
+    stock, cached = ciphers["rows"]
+    assert (stock["loads"], cached["loads"]) == (stock["handshakes"], 1)
+    assert [row["loads"] for row in scraper["rows"][1:3]] == [1, 1]
 
 
 def test_a_failed_request_voids_the_run(other_bundle):
@@ -40,6 +58,7 @@ def test_the_soak_rotates(tmp_path):
     last = benchmark(tmp_path, "--soak=30")["samples"][-1]
     assert (last["requests"], last["failures"]) == (30, 0)
     assert last["loads"] >= 5
+    assert last["contexts"] == 1
 
 
 def test_a_crawl_of_2000_origins_fits_in_1024_open_files():

@@ -2,6 +2,8 @@ import threading
 
 import pytest
 
+from .conftest import PRELUDE
+
 PATCHES = ["import grequests", "from gevent import monkey; monkey.patch_all()"]
 
 
@@ -87,3 +89,19 @@ def test_a_late_patch_is_no_worse_for_us_than_for_stock(script):
     """
     ours = script("import cachedssl, requests; cachedssl.install()", late).stdout
     assert ours == script("import requests", late).stdout
+
+
+@pytest.mark.parametrize("patch", PATCHES)
+def test_the_command_line_lets_gevent_patch_first(patch, script, write):
+    program = f"""{PRELUDE}
+{patch}
+import requests
+assert trusts(requests, URL) and trusts(requests, URL) and not trusts(requests, OTHER_URL)
+"""
+    result = script(
+        "import subprocess, sys",
+        "command = [sys.executable, '-m', 'cachedssl', '--report', os.environ['PROGRAM']]",
+        "subprocess.run(command, check=True)",
+        PROGRAM=write(program.encode(), "program.py"),
+    )
+    assert result.stderr.startswith("cachedssl: 1 CA load, ")

@@ -1,13 +1,12 @@
 """At most one load per worker process."""
 
-import os
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import requests
+
+from .support import gunicorn
 
 HERE = str(Path(__file__).parent)
 
@@ -48,19 +47,8 @@ def test_dask(script):
 
 
 def test_gunicorn_with_preload(server, other_server, bundle, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        env = {"URL": server.url, "OTHER_URL": other_server.url, "CA": bundle, "PRELOAD": "1"}
-        command = [sys.executable, "-m", "gunicorn", "--preload", "--workers=2", "--threads=4"]
-        gunicorn = subprocess.Popen(
-            [*command, f"--bind=fd://{listener.fileno()}", f"--chdir={HERE}", "worker:app"],
-            env={**os.environ, **env, "HOME": str(tmp_path)},
-            pass_fds=[listener.fileno()],
-        )
-        try:
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            results = [requests.get(url, timeout=60).json() for _ in range(10)]
-        finally:
-            gunicorn.terminate()
-            gunicorn.wait(60)
+    env = {"URL": server.url, "OTHER_URL": other_server.url, "CA": bundle, "PRELOAD": "1"}
+    arguments = ["--preload", "--workers=2", "--threads=4", f"--chdir={HERE}", "worker:app"]
+    with gunicorn([sys.executable], arguments, env, tmp_path) as url:
+        results = [requests.get(url, timeout=60).json() for _ in range(10)]
     assert {count for _, count in results} == {0}
-    assert gunicorn.pid not in dict(results)

@@ -1,0 +1,105 @@
+"""Real SDKs on loopback, with dummy credentials. Each makes ten new connections."""
+
+import json
+import os
+
+import botocore.config
+import botocore.exceptions
+import botocore.session
+import cloudscraper
+import kubernetes.client
+import pytest
+import requests
+import sentry_sdk
+import urllib3
+from azure.core import exceptions as azure_exceptions
+from azure.core.pipeline.transport import HttpRequest, RequestsTransport
+
+import cachedssl
+
+from ..servers import Origin
+
+
+class Closing(Origin):
+    def reply(self, status=200, **headers):
+        super().reply(status, Connection="close", **headers)
+
+
+def with_botocore(url, bundle):
+    config = botocore.config.Config(retries={"total_max_attempts": 1})
+    client = botocore.session.Session().create_client(
+        "s3", "us-east-1", None, True, bundle, url, "dummy", "dummy", config=config
+    )
+    return lambda: json.load(client.get_object(Bucket="bucket", Key="key")["Body"])
+
+
+def with_kubernetes(url, bundle):
+    configuration = kubernetes.client.Configuration(host=url)
+    configuration.ssl_ca_cert, configuration.retries = bundle, 0
+
+    def call():
+        with kubernetes.client.ApiClient(configuration) as client:
+            return client.rest_client.pool_manager.request("GET", url).json()
+
+    return call
+
+
+def with_cloudscraper(url, bundle):
+    scraper = cloudscraper.create_scraper()
+    return lambda: scraper.get(url, verify=bundle).json()
+
+
+def with_azure(url, bundle):
+    def call():
+        with RequestsTransport(connection_verify=bundle) as transport:
+            return json.loads(transport.send(HttpRequest("GET", url)).text())
+
+    return call
+
+
+SDKS = {
+    with_botocore: botocore.exceptions.SSLError,
+    with_kubernetes: urllib3.exceptions.MaxRetryError,
+    with_cloudscraper: requests.exceptions.SSLError,
+    with_azure: azure_exceptions.ServiceRequestError,
+}
+
+
+@pytest.fixture(autouse=True)
+def _no_cloud(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "SENTRY_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
+
+
+@pytest.mark.parametrize(("is_installed", "expected"), [(False, 10), (True, 1)])
+@pytest.mark.parametrize("sdk", SDKS)
+def test_loads_and_verdicts(sdk, is_installed, expected, serve, other_server, ca, bundle, loads):
+    if is_installed:
+        cachedssl.install()
+    call = sdk(serve(handler=Closing).url, bundle)
+    assert [call()["connection"] for _ in range(10)] == list(range(1, 11))
+    assert loads.count(bundle) == expected
+    for refused in (other_server, serve(ca.issue_cert("elsewhere.test"))):
+        with pytest.raises(SDKS[sdk], match=r"(?i)certificate|match"):
+            sdk(refused.url, bundle)()
+        assert refused.log == []
+
+
+@pytest.mark.parametrize(("is_installed", "expected"), [(False, 10), (True, 1)])
+def test_sentry(is_installed, expected, serve, other_server, bundle, loads):
+    def send(server, count):
+        dsn = server.url.replace("//", "//dummy@") + "/1"
+        client = sentry_sdk.Client(dsn, ca_certs=bundle, default_integrations=False)
+        for _ in range(count):
+            client.capture_event({"message": "hello"})
+            client.flush(30)
+        client.close()
+        return len(server.log)
+
+    if is_installed:
+        cachedssl.install()
+    assert (send(serve(handler=Closing), 10), loads.count(bundle)) == (10, expected)
+    assert send(other_server, 1) == 0

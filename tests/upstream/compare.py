@@ -1,0 +1,71 @@
+"""Runs urllib3's HTTPS and proxy tests with and without install(), and compares their outcomes.
+
+Its source distribution is downloaded into the given directory. Its tests run in a network
+namespace that has loopback only, because some of them dial other addresses.
+"""
+
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import urllib3
+
+ROOT = Path(__file__).parents[2]
+FILES = ["https", "proxy_poolmanager", "socketlevel", "connection"]
+TESTS = [*(f"test/with_dummyserver/test_{name}.py" for name in FILES), "test/contrib/test_socks.py"]
+# Each test that may end differently under install(), and why.
+EXPLAINED = {}
+
+NAMESPACE = ["unshare", "--map-root-user", "--net", sys.executable, "-c"]
+LOOPBACK_UP_THEN_RUN = """
+import fcntl, os, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
+"""
+
+
+def download(directory):
+    name = f"urllib3-{urllib3.__version__}"
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary=urllib3"]
+    subprocess.run([*pip, f"--dest={directory}", name.replace("-", "==")], check=True)
+    with tarfile.open(directory / f"{name}.tar.gz") as archive:
+        archive.extractall(directory, filter="data")
+    return directory / name
+
+
+def outcomes(source, name, *options):
+    results = source / f"{name}.xml"
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT / "tests" / "upstream")}
+    pytest = ["-m", "pytest", "-q", "--tb=no", "-rN", "--timeout=20", f"--junitxml={results}"]
+    command = [*NAMESPACE, LOOPBACK_UP_THEN_RUN, *pytest, *options, *TESTS]
+    subprocess.run(command, cwd=source, env=env, timeout=1500)
+    return {
+        f"{case.get('classname').rpartition('.')[2]}::{case.get('name')}": next(
+            (child.tag for child in case if child.tag in ("failure", "error", "skipped")), "passed"
+        )
+        for case in ElementTree.parse(results).iter("testcase")
+    }
+
+
+def main():
+    if subprocess.run([*NAMESPACE, ""]).returncode:
+        raise SystemExit("This needs unprivileged network namespaces, or root.")
+    source = download(Path(sys.argv[1]).resolve())
+    plain, ours = outcomes(source, "plain"), outcomes(source, "installed", "-p", "plugin")
+    different = sorted(test for test in {*plain, *ours} if plain.get(test) != ours.get(test))
+    unexplained = [test for test in different if test.partition("[")[0] not in EXPLAINED]
+    for test in different:
+        why = EXPLAINED.get(test.partition("[")[0], "UNEXPLAINED")
+        print(f"{test}: {plain.get(test)}, and under install() {ours.get(test)}. {why}")
+    passed = list(plain.values()).count("passed")
+    print(f"{len(plain)} tests, of which {passed} pass without us. {len(different)} differ.")
+    if unexplained or passed < len(plain) / 2:
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()

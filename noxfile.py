@@ -77,7 +77,9 @@ def pyopenssl(session):
 @nox.session
 def upstream(session):
     """urllib3's own HTTPS and proxy tests, with and without install(), on loopback alone."""
-    session.install(".[upstream]", *session.posargs)
+    # Its fixtures make a certificate with an empty list of names, which new cryptography refuses.
+    needs = ["cryptography<49", "h2", "httpx", "hypercorn", "pyopenssl", "pysocks", "quart-trio"]
+    session.install(".", *needs, "pytest", "pytest-timeout", "trustme", *session.posargs)
     session.run("python", "-m", "tests.upstream.compare", session.create_tmp())
 
 

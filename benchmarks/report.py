@@ -63,13 +63,13 @@ def summary(results):
     if result is None:
         return "Nothing was measured. Run with --install-peers first."
     stock, *others = result["rows"]
-    lines = [
-        f"{row['client']}: {_ratio(row, stock, 'requests_per_second'):.1f}x the requests per "
-        f"second for {_ratio(row, stock, 'cpu_ms'):.0%} of the CPU per request; CA loads: {row['loads']}"
-        for row in others[:2]
-    ]
-    plain = f"{stock['client']}: {_number(stock['requests_per_second'])} requests per second"
-    lines.insert(0, f"{plain}; CA loads: {stock['loads']} in `{result['name']}`")
+    lines = []
+    for row in others[:2]:
+        rate, cpu = _ratio(row, stock, "requests_per_second"), _ratio(row, stock, "cpu_ms")
+        gain = f"{rate:.1f}x the requests per second, at {cpu:.0%} of the CPU for each"
+        lines.append(f"{row['client']}: {gain}; CA loads: {row['loads']}")
+    rate = f"{_number(stock['requests_per_second'])} requests per second in `{result['name']}`"
+    lines.insert(0, f"{stock['client']}: {rate}; CA loads: {stock['loads']}")
     return "\n".join([f"{result['title']}:", *lines][-3:])
 
 

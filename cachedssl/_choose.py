@@ -69,7 +69,8 @@ def choose(conn: Any, request: RequestTLS | None, cache: ContextCache) -> Choice
         else:
             choice = Choice(_owners(conn.ssl_context))
         # The releases of urllib3 1.26 differ in how they check a proxy, so it stays with them.
-        if _has_tls_to_proxy(conn) and not _compat.URLLIB3_1:
+        is_stock = _compat.is_stock(getattr(conn, "_connect_tls_proxy", None), "urllib3.connection")
+        if _has_tls_to_proxy(conn) and is_stock and not _compat.URLLIB3_1:
             _add_proxy_leg(choice, conn, _read_settings(conn, environment), cache, False)
         return choice
     except OSError as error:  # Such as a signal handler's. urllib3 does the same around its load.

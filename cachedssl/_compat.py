@@ -59,10 +59,11 @@ PATH_ARGUMENTS = ("ca_certs", "ca_cert_dir", "cert_file", "key_file")
 REQUEST_ARGUMENTS = ("cert_reqs", *PATH_ARGUMENTS)
 ADAPTER_ARGUMENTS = (
     *("ca_cert_data", "key_password", "server_hostname", "assert_hostname", "assert_fingerprint"),
-    *("ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
+    *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
 )
+TLS_ARGUMENTS = (*REQUEST_ARGUMENTS, *ADAPTER_ARGUMENTS)
 CONNECTION_ATTRIBUTES = {
-    *(*REQUEST_ARGUMENTS, *ADAPTER_ARGUMENTS, "ssl_context", "proxy", "proxy_config"),
+    *(*TLS_ARGUMENTS, "proxy", "proxy_config"),
     *("host", "port", "timeout", "sock", "source_address", "socket_options", "blocksize"),
     *("is_verified", "proxy_is_verified", "tls_in_tls_required", "auto_open", "response_class"),
     *("debuglevel", "max_response_headers", "send"),

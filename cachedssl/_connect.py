@@ -84,23 +84,30 @@ def _connect_with(choice: Choice, conn: Any, run: Callable[[], None], state: Sta
     before = {name: getattr(conn, name) for name in choice.attributes}
     try:
         vars(conn).update(choice.attributes)
+        arguments = _tls_arguments(conn)
         run()
+        # A subclass's methods, and a patch, run inside that call.
+        tls = getattr(conn.sock, "sslobj", conn.sock)  # The inner one, behind an HTTPS proxy.
+        is_ours = loaded is None or getattr(tls, "context", None) is loaded.context
+        is_ours = is_ours or not (request and request.must_apply)  # pyOpenSSL's does not tell.
+        if loaded and not (is_ours and arguments == _tls_arguments(conn)):
+            raise SharedContextError("connect")
     except SharedContextError as error:
         if loaded is None:  # The owner's context is one from get_context.
             raise
         conn.sock = conn.sock and conn.sock.close()
-        raise Uncacheable("other code writes to the context", REMOVE_THE_PATCH) from error
+        raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH) from error
     finally:
         vars(conn).update(before)  # Connection objects connect again.
         is_saving = loaded and (choice.is_hit or not loaded.has_cas) and _stock_loads(conn)
         if loaded and is_saving and not (request and request.preloaded):
             _events.count(loads_saved=1, seconds_saved=loaded.seconds)
     if loaded and request and request.describes(conn):
-        tls = getattr(conn.sock, "sslobj", conn.sock)  # The inner one, behind an HTTPS proxy.
-        if request.must_apply and getattr(tls, "context", None) is not loaded.context:
-            conn.sock = conn.sock and conn.sock.close()
-            raise Uncacheable("a patch of urllib3's connect uses its own context", REMOVE_THE_PATCH)
         state.tag, state.loaded = request.tag_for(loaded.key), loaded
+
+
+def _tls_arguments(conn: Any) -> list[object]:
+    return [getattr(conn, name, None) for name in _compat.TLS_ARGUMENTS]
 
 
 def _connect_through_patch(conn: Any, stock_connect: Callable[[], None], state: State) -> None:

@@ -112,6 +112,7 @@ def _stock_argument(name: str) -> property:
 
     def write(pool: Pool, value: object) -> None:
         mine = [request for reference, request in _notes.get() if reference() is pool]
+        _notes.set(tuple(note for note in _notes.get() if note[0]() is not pool))
         request = mine[-1] if mine else pool._cachedssl_last
         if request and (mine or name != "cert_reqs"):  # Stock's cert_verify starts with cert_reqs.
             if request.must_apply:
@@ -120,7 +121,6 @@ def _stock_argument(name: str) -> property:
                 )
                 raise _compat.requests_ssl_error(reason)
             vars(pool).update(request.arguments)
-        _notes.set(tuple(note for note in _notes.get() if note[0]() is not pool))
         vars(pool).update({name: value, "_cachedssl_last": None})
 
     return property(lambda pool: vars(pool)[name], write)

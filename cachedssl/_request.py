@@ -18,18 +18,14 @@ from ._tls.settings import ContextKey
 class RequestTLS:
     """One request's trust and identity. It needs the files' digests, and never a context."""
 
-    def __init__(
-        self, adapter: object, options: Options, verify: Any, cert: Any, pool: Any
-    ) -> None:
+    def __init__(self, adapter: object, options: Options, verify: Any, cert: Any, pool: Any):
         self.adapter, self.adapter_class = weakref.ref(adapter), type(adapter)
         self.options, self.must_apply = options, options.must_apply(cert)
         self.settings = options.settings(verify, cert)
         self.files = wait_out_a_rewrite(self.settings.snapshots)
         self.preloaded = _compat.preloaded_context(verify)
         self.arguments = self._arguments_for_urllib3(cert)
-        self._inputs = _inputs(adapter, options, verify, cert, pool)
-        # Neither a mock's connection class nor a forked child may be handed an earlier socket.
-        self._scope = options.cache._generation, pool.ConnectionCls, os.getpid()
+        self._scope = _scope(options, pool)
         self.tag = self.tag_for(self.settings.key(self.files))
 
     def tag_for(self, key: ContextKey | None) -> object:
@@ -38,8 +34,7 @@ class RequestTLS:
 
     def describes(self, conn: Any) -> bool:
         """Whether `conn` has this request's TLS arguments and no others."""
-        others = dict.fromkeys(("ssl_context", *_compat.ADAPTER_ARGUMENTS))
-        expected = {**others, **self.arguments}
+        expected = {**dict.fromkeys(_compat.TLS_ARGUMENTS), **self.arguments}
         return all(getattr(conn, name, None) == value for name, value in expected.items())
 
     def is_repeated_by(
@@ -47,10 +42,10 @@ class RequestTLS:
     ) -> bool:
         """Whether building it again would give the same, as it mostly does on a warm Session."""
         return (
-            self._inputs == _inputs(adapter, options, verify, cert, pool)
-            and self.settings.environment is _compat.current_environment()
-            and self._scope == (options.cache._generation, pool.ConnectionCls, os.getpid())
-            and not self.settings.system_store  # The environment may name another by now.
+            self.adapter() is adapter
+            and self.options is options
+            and self.settings == options.settings(verify, cert)
+            and self._scope == _scope(options, pool)
             and all(map(Snapshot.is_current, self.files.values()))
         )
 
@@ -71,8 +66,6 @@ class RequestTLS:
         return arguments
 
 
-def _inputs(adapter: object, options: Options, verify: Any, cert: Any, pool: Any) -> object:
-    bundle = _compat.default_bundle() if verify is True else verify and os.fspath(verify)
-    # Any other kind of `cert`, such as a list, could be changed in place.
-    is_fixed = cert is None or isinstance(cert, (str, tuple, ClientCert, os.PathLike))
-    return weakref.ref(adapter), options, verify is True, bundle, cert if is_fixed else object()
+def _scope(options: Options, pool: Any) -> object:
+    """Neither a mock's connection class nor a forked child may be handed an earlier socket."""
+    return options.cache._generation, pool.ConnectionCls, os.getpid()

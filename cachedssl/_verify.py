@@ -14,7 +14,6 @@ from ._errors import MissingFile
 from ._options import Options
 from ._request import RequestTLS
 
-_OWN_SETTINGS = (*_compat.ADAPTER_ARGUMENTS, "ssl_context")
 _LEAVE_TLS_ALONE = "Only an adapter that leaves TLS to verify= and cert= can share."
 
 
@@ -88,7 +87,7 @@ def _why_pool_manages_tls(pool: Any, verify: object, cert: object) -> str | None
     if not _compat.is_stock_pool(cls) or "conn_kw" not in attributes:
         return f"the pool is a {cls.__module__}.{cls.__name__}"
     arguments = attributes["conn_kw"]
-    for name in _OWN_SETTINGS:
+    for name in _compat.ADAPTER_ARGUMENTS:
         value = attributes.get(name, arguments.get(name))
         if value is not None and value is not _compat.preloaded_context(verify):
             return f"the adapter sets {name}"

@@ -1,6 +1,7 @@
 """Helpers that are not fixtures."""
 
 import datetime
+import gc
 import hashlib
 import os
 import signal
@@ -28,6 +29,11 @@ needs_https_proxies = pytest.mark.skipif(URLLIB3 < (1, 26), reason="needs urllib
 needs_pool_key_hook = pytest.mark.skipif(REQUESTS < (2, 32, 2), reason="needs requests 2.32.2")
 # When a bundle fails to load, old urllib3 releases leave the socket to the garbage collector.
 stock_fails_to_load = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+IS_PYPY = sys.implementation.name == "pypy"
+needs_key_log = pytest.mark.skipif(URLLIB3 < (1, 26) or IS_PYPY, reason="needs SSLKEYLOGFILE")
+refused_login = pytest.mark.skipif(
+    IS_PYPY, reason="PyPy's ssl fails on a refused client certificate"
+)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 
@@ -146,6 +152,11 @@ def eventually(condition):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.01)
     return condition()
+
+
+def collect_garbage():
+    for _ in range(6):  # Each finalizer, and each step of PyPy's collector, frees the next layer.
+        gc.collect()
 
 
 def trusts(client, url, **kwargs):

@@ -195,6 +195,8 @@ def test_no_unencrypted_key_reaches_a_disk(system, client, alice, monkeypatch):
     for form in ("combined", "PKCS#12", "legacy"):
         *parts, password = FORMS[form](alice)
         assert client(ClientCert(*parts, password=password)) == "alice"
+    with pytest.raises(SSLError, match="password is wrong"):
+        client(ClientCert(parts[0], password="barley"))
     keys = [text.splitlines()[0] for text in on_disk.values() if "PRIVATE KEY" in text]
     assert keys == ["-----BEGIN ENCRYPTED PRIVATE KEY-----"] * (3 if system == "neither" else 0)
     assert not any(map(os.path.exists, on_disk))

@@ -12,6 +12,8 @@ import pytest
 
 import cachedssl
 
+from .support import IS_PYPY
+
 ROOT = Path(cachedssl.__file__).parent.parent
 SHOW = """
 import sys
@@ -88,7 +90,10 @@ def test_it_ends_as_it_does_under_python(source, target, run, write):
     status, output, errors = run("-m", "cachedssl", "--report", *target.split())
     errors, _, report = errors.partition("cachedssl: ")
     assert (status, output, errors) == plain
-    assert report.startswith("0 CA loads") == ("SIGTERM" not in source)
+    is_killed = "SIGTERM" in source or (
+        IS_PYPY and "SIGINT" in source
+    )  # Then nothing runs at exit.
+    assert report.startswith("0 CA loads") != is_killed
 
 
 def test_usage(run):

@@ -15,6 +15,7 @@ from .support import (
     changed_leaf,
     crl_pem,
     eventually,
+    needs_key_log,
     pem,
     stock_fails_to_load,
     trusted_pem,
@@ -142,6 +143,7 @@ def test_context_settings(both, server, bundle, verifies):
     assert both(settings)["verify_mode"] == (ssl.CERT_REQUIRED if verifies else ssl.CERT_NONE)
 
 
+@needs_key_log
 def test_key_log_set_after_the_cache_is_warm(both, server, bundle, tmp_path, monkeypatch):
     both(status(server.url, verify=bundle))
 
@@ -151,7 +153,7 @@ def test_key_log_set_after_the_cache_is_warm(both, server, bundle, tmp_path, mon
         session.get(server.url, verify=bundle)
         return path.exists() and "CLIENT_TRAFFIC_SECRET" in path.read_text()
 
-    assert both(logs_keys) == (URLLIB3 >= (1, 26))
+    assert both(logs_keys)
 
 
 @pytest.mark.skipif(URLLIB3 >= (2, 0), reason="urllib3 2 has no DEFAULT_CIPHERS")

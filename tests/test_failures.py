@@ -13,11 +13,20 @@ import urllib3
 import cachedssl
 from cachedssl import _locking
 
-from .support import URLLIB3, in_child, mounted, outcome, pem, stock_fails_to_load, tls_1_2, trusts
+from .support import (
+    in_child,
+    mounted,
+    needs_key_log,
+    outcome,
+    pem,
+    stock_fails_to_load,
+    tls_1_2,
+    trusts,
+)
 
 
 @stock_fails_to_load
-@pytest.mark.skipif(URLLIB3 < (1, 26), reason="SSLKEYLOGFILE needs urllib3 1.26")
+@needs_key_log
 def test_an_unwritable_key_log(both, server, bundle, monkeypatch):
     monkeypatch.setenv("SSLKEYLOGFILE", "/no/such/keys")
     assert both(lambda session: session.get(server.url, verify=bundle)) == "ConnectionError"

@@ -13,7 +13,16 @@ import urllib3
 
 import cachedssl
 
-from .support import changed_leaf, eventually, outcome, pem, reissue, together, trusts
+from .support import (
+    changed_leaf,
+    eventually,
+    outcome,
+    pem,
+    refused_login,
+    reissue,
+    together,
+    trusts,
+)
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -154,7 +163,9 @@ def test_a_408_on_a_reused_connection_is_resent_once_if_that_is_safe(call, share
     assert sharer.get(server.url).status_code == 408  # This connection is new.
 
 
-@pytest.mark.parametrize("which", ["server", "intermediate", "root", "client"])
+@pytest.mark.parametrize(
+    "which", ["server", "intermediate", "root", pytest.param("client", marks=refused_login)]
+)
 def test_no_connection_outlives_a_certificate(which, serve, client_ca, write):
     if which in ("intermediate", "root") and not (
         sys.version_info >= (3, 10) and sys.implementation.name == "cpython"
@@ -230,3 +241,8 @@ def test_an_interrupt_does_not_lose_the_sweeper(has_started, call, server, monke
             call()
     call(options={"idle_timeout": 0.05})
     assert eventually(lambda: not server.open)
+
+
+def test_a_connection_in_doubt_stays_with_its_session_as_on_stock(call, sharer, server):
+    assert [sharer.get(server.url, data="unread?").json()["connection"] for _ in "ab"] == [1, 1]
+    assert call()["connection"] == 2

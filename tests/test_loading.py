@@ -1,6 +1,5 @@
 """What is loaded, how often, and what the cache keeps."""
 
-import gc
 import logging
 import os
 import threading
@@ -15,7 +14,7 @@ import urllib3
 
 import cachedssl
 
-from .support import mounted, pem, run_python, together, trusts, unverified
+from .support import collect_garbage, mounted, pem, run_python, together, trusts, unverified
 
 
 def get(url, **kwargs):
@@ -157,7 +156,7 @@ def test_a_long_lived_session_holds_few_contexts_paths_and_sockets(server, ca, w
     with cachedssl.Session(cache=cache, configure=contexts.add) as session:
         for number in range(80):
             assert trusts(session, server.url, verify=write(pem(ca) + b"#" * number))
-        gc.collect()
+        collect_garbage()
         assert 2 <= len(contexts) <= 16
         assert len(cache._seen) == 64
 

@@ -1,6 +1,5 @@
 """A context that an adapter brings stays its own, and loads each CA file once."""
 
-import gc
 import ssl
 import weakref
 from pathlib import Path
@@ -13,6 +12,7 @@ from urllib3.util.ssl_ import create_urllib3_context
 import cachedssl
 
 from .support import (
+    collect_garbage,
     crl_pem,
     der,
     in_manager,
@@ -57,8 +57,7 @@ def test_it_is_not_kept_alive(server, bundle):
         assert manager.request("GET", server.url).status == 200
     reference = weakref.ref(context)
     del context, manager
-    for _ in range(3):  # A pool's finalizer lets go of its connections one collection later.
-        gc.collect()
+    collect_garbage()
     assert reference() is None
 
 

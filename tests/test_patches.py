@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+from contextlib import closing
 
 import pytest
 import requests
@@ -156,7 +157,7 @@ def test_a_write_that_we_did_not_foresee_goes_to_stock(
     with pytest.warns(urllib3.exceptions.InsecureRequestWarning):
         assert trusts(session, server.url, verify=bundle)
     assert not trusts(session, other_server.url, verify=bundle)
-    assert "Not caching: other code writes to the context" in cachedssl.report().bypassed
+    assert "Not caching: other code changes the connection's TLS" in cachedssl.report().bypassed
 
 
 def test_a_connection_class_of_its_own(base, server, other_server, bundle, other_bundle, loads):
@@ -173,3 +174,15 @@ def test_a_connection_class_of_its_own(base, server, other_server, bundle, other
             assert trusts(session, other_server.url, verify=bundle)
             assert not trusts(session, server.url, verify=bundle)
     assert loads == [other_bundle]
+
+
+@pytest.mark.skipif(URLLIB3 < (2, 0), reason="needs urllib3 2")
+def test_a_setting_that_is_made_during_connect(server, bundle):
+    class Late(CONNECTION):
+        def _new_conn(self):
+            self.ssl_maximum_version = ssl.TLSVersion.TLSv1_2
+            return super()._new_conn()
+
+    with cachedssl.install(), closing(Late("localhost", server.port, ca_certs=bundle)) as conn:
+        conn.connect()
+        assert conn.sock.version() == "TLSv1.2"

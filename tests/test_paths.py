@@ -18,6 +18,7 @@ from .support import (
     hashed_name,
     needs_linux,
     pem,
+    refused_login,
     reissue,
     run_python,
     trusted_pem,
@@ -68,6 +69,7 @@ def test_a_descriptor_is_not_read_where_that_would_move_it(session, server, bund
     assert cachedssl.cache_info().misses == 0
 
 
+@refused_login
 @unverified
 def test_verify_false_completes_a_clients_chain_from_the_system_store(
     both, server, client_ca, other_bundle, write, monkeypatch

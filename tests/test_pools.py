@@ -117,7 +117,7 @@ def test_a_pool_can_be_used_by_hand_after_cert_verify(base, server, bundle, othe
         return outcome(lambda: pool.urlopen("GET", "/", retries=False).status)
 
     adapter = base()
-    pool = pool_of(adapter, server.url, True)
+    pool = pool_of(adapter, server.url, bundle)
     adapter.cert_verify(pool, server.url, bundle, None)
     with ThreadPoolExecutor(1) as thread:
         assert [status(pool), status(pool), thread.submit(status, pool).result()] == [200] * 3

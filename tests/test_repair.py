@@ -138,6 +138,7 @@ def test_extra_ca_gives_the_trust_of_the_same_text_in_a_file(
         stock = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         stock.load_verify_locations(write(data))
         assert anchors(nothing, extra_ca=data) == set(stock.get_ca_certs(binary_form=True))
+    assert anchors(nothing, extra_ca=indented(ca)) == {der(ca)}
 
 
 def test_nothing_is_given_to_openssl_as_der(ca, write, nothing, monkeypatch):

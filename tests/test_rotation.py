@@ -1,6 +1,5 @@
 """Files that change under a live Session."""
 
-import gc
 import itertools
 import os
 import shutil
@@ -17,7 +16,16 @@ import cachedssl
 from cachedssl._tls import cache as _cache
 from cachedssl._tls import files as _files
 
-from .support import crl_pem, eventually, hashed_name, mounted, pem, together, trusts
+from .support import (
+    collect_garbage,
+    crl_pem,
+    eventually,
+    hashed_name,
+    mounted,
+    pem,
+    together,
+    trusts,
+)
 
 
 def rewrite(path, data):
@@ -270,7 +278,7 @@ def test_rotation_keeps_only_contexts_that_some_path_still_holds(
         for number in range(20):
             rename(bundle, pem(ca) + b"#" * number)
             assert trusts(session, server.url, verify=bundle)
-        gc.collect()
+        collect_garbage()
         assert len(contexts) == 2
         server.hang_up()
         assert eventually(lambda: not server.open)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from contextlib import ExitStack
@@ -64,6 +65,9 @@ def explain(identity: Identity, files: Files, error: OSError, is_too_weak: bool)
     for part, role in ((cert, "certificate"), (key, "private key")):
         if cause := repair.why_no_identity(part.pem, role.upper()):
             return BadFile(f"Cannot use {part.name} as a client {role}: {cause}", part.name)
+    if error.errno == errno.ESPIPE:  # From a pipe, Python loses OpenSSL's own reason.
+        wrong = "the password is wrong, or " if is_encrypted(key.pem) else ""
+        return _bad(key.name, f"{wrong}the key does not match the certificate in {cert.name}")
     if is_encrypted(key.pem):
         return _bad(key.name, "the password is wrong")
     message = f"Cannot use {cert.name} with the key in {key.name}: {error}"

@@ -83,7 +83,27 @@ class Exchange:
         return not schemes <= _PER_REQUEST_SCHEMES
 
     @property
-    def is_request_clean(self) -> bool:
+    def is_finished(self) -> bool:
+        """Whether the answer was read to its end, and the connection can carry another request."""
+        response, reader = self.response, self._reader
+        if not (response and reader and reader.closed and not reader.has_leftover):
+            return False
+        # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
+        if response.status < 200 or response.status == 408 or response.will_close:
+            return False
+        options = [*(self._fields or {}).get("connection", ()), _joined(response.msg, "connection")]
+        if any("close" in value for value in options):
+            return False
+        if response.chunked and self.method != "HEAD":
+            return reader.last_line == b"\r\n"
+        return not response.length
+
+    @property
+    def is_unambiguous(self) -> bool:
+        """Whether the server surely agrees with us on where both messages ended."""
+        return self._is_request_unambiguous() and self._is_response_unambiguous()
+
+    def _is_request_unambiguous(self) -> bool:
         fields = self._fields or {}
         lengths, codings = fields.get("content-length"), fields.get("transfer-encoding")
         if codings:
@@ -92,30 +112,20 @@ class Exchange:
         else:
             is_framed = (lengths or ["0"]) == [str(self._body_size)]
         may_be_unread = self._body_size and self.method in _WITHOUT_BODY
-        is_closing = any("close" in value for value in fields.get("connection", ()))
-        is_plain = self.method != "CONNECT" and not (may_be_unread or is_closing)
-        return self._is_sent and is_framed and is_plain
+        return self._is_sent and is_framed and self.method != "CONNECT" and not may_be_unread
 
-    @property
-    def is_response_clean(self) -> bool:
-        response, reader = self.response, self._reader
-        if not (response and reader and reader.closed and not reader.has_leftover):
+    def _is_response_unambiguous(self) -> bool:
+        response = self.response
+        # The payload holds whatever followed a malformed header. 421 asks for another connection.
+        if response is None or response.msg.get_payload() or response.status == 421:
             return False
-        # After a 1xx the real answer is still to come. 408 and 421 ask for another connection.
-        if response.status < 200 or response.status in (408, 421) or response.will_close:
-            return False
-        headers = response.msg
-        if headers.get_payload() or "close" in _joined(headers, "connection"):
-            return False  # The payload holds whatever followed a malformed header.
-        length, coding = _joined(headers, "content-length"), _joined(headers, "transfer-encoding")
-        if coding:
-            is_finished = self.method == "HEAD" or reader.last_line == b"\r\n"
-            return coding == "chunked" and not length and response.status != 204 and is_finished
-        if self.method == "HEAD" or response.status == 304:
-            return True
+        length = _joined(response.msg, "content-length")
+        if coding := _joined(response.msg, "transfer-encoding"):
+            return coding == "chunked" and not length and response.status != 204
         if response.status == 204:
             return length in ("", "0")
-        return length.isascii() and length.isdigit() and response.length == 0
+        is_bodiless = self.method == "HEAD" or response.status == 304
+        return is_bodiless or (length.isascii() and length.isdigit())
 
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""

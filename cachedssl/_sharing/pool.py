@@ -31,7 +31,7 @@ class _Loan:
 
     key: tuple[object, ...]
     exchange: Exchange | None = None
-    is_private = False  # It may be logged in, so it stays with its Session.
+    is_private = False  # It may be logged in or out of step, so it stays with its Session.
 
     def __init__(self) -> None:
         self.process, self.opened_at = os.getpid(), time.monotonic()
@@ -113,9 +113,9 @@ class SharingPool(_pools.Pool):
         exchange, loan.exchange, state = loan.exchange, None, conn._cachedssl
         if conn.sock is None or os.getpid() != loan.process:
             conn.close()
-        elif exchange and (not exchange.is_response_clean or has_unread_bytes(conn.sock)):
+        elif exchange and (not exchange.is_finished or has_unread_bytes(conn.sock)):
             conn.sock.close()  # A reader keeps the descriptor open until it is done.
-        elif _pools.is_stale(conn) or (exchange and not exchange.is_request_clean):
+        elif _pools.is_stale(conn):
             conn.close()
         else:
             if loan.certificates_expire_at is None:
@@ -123,7 +123,8 @@ class SharingPool(_pools.Pool):
                 age = time.monotonic() - loan.opened_at
                 loan.certificates_expire_at = first_expiry(conn.sock, chain, age)
             # Before 2.29, requests sends a chunked upload around _make_request, unseen.
-            loan.is_private = loan.is_private or not (exchange and state.loaded)
+            is_clean = exchange and exchange.is_unambiguous and state.loaded
+            loan.is_private = loan.is_private or not is_clean
             if loan.is_private or exchange is None:
                 self._keep(conn)
             else:

@@ -144,9 +144,10 @@ class ContextCache:
         """Note what `settings` names now. After a rotation, drop what no path holds any more."""
         if settings not in self._seen or self._seen[settings][1] != key:
             seen = self._seen.values()
-            current = {key, *(k for f, k in seen if not _files.are_superseded(f))}
-            for stale in {k for _, k in seen} - current:
-                self._contexts.pop(stale, None)
+            stale = {k for f, k in seen if _files.are_superseded(f) and k in self._contexts} - {key}
+            if stale:
+                for unused in stale - {k for f, k in seen if not _files.are_superseded(f)}:
+                    del self._contexts[unused]
         remember(self._seen, settings, (files, key), max(4 * self._maxsize, 64))
 
     def _was_good(self, paths: tuple[str, ...]) -> bool:

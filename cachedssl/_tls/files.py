@@ -6,6 +6,7 @@ import errno
 import hashlib
 import os
 import re
+import ssl
 import stat
 import sys
 import time
@@ -112,6 +113,11 @@ def read(path: str, name: str) -> tuple[bytes, os.stat_result]:
         fix = "Give this process permission to read it" if error.errno == errno.EACCES else ""
         message = f"Cannot read {name}: {error.strerror}. {fix or 'Check the path'}."
         raise BadFile(message, name) from None
+
+
+def is_refusal(error: OSError) -> bool:
+    """Whether OpenSSL refused the content. From a pipe, Python reports its failed seek instead."""
+    return isinstance(error, ssl.SSLError) or error.errno == errno.ESPIPE
 
 
 def raise_unless_about_a_file(error: OSError) -> None:

@@ -7,7 +7,7 @@ import ssl
 from contextlib import ExitStack
 
 from .._errors import BadFile
-from .files import Files, Snapshot, raise_unless_about_a_file
+from .files import Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .settings import TLSSettings
 
 CERTIFICATE_BLOCK = rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----"
@@ -39,16 +39,16 @@ def load(
             password = b""  # With none at all, OpenSSL would prompt on the terminal.
         try:
             context.load_cert_chain(cert, key, password)
-        except (ssl.SSLError, FileNotFoundError) as error:
+        except OSError as error:
+            if not (is_refusal(error) or isinstance(error, FileNotFoundError)):
+                raise_unless_about_a_file(error)
+                raise
             is_too_weak = bool(re.search(_TOO_WEAK, str(error)))
             if is_too_weak and may_wait and settings.configure:
                 return None
             from .._formats.identity import explain
 
             raise explain(identity, files, error, is_too_weak) from None
-        except OSError as error:
-            raise_unless_about_a_file(error)
-            raise
     return re.findall(CERTIFICATE_BLOCK, chain)
 
 

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from .. import _events
 from .._locking import lock, single_flight
 from .files import snapshot
+from .frozen import is_frozen
 
 # For each context: what it has loaded, and how many seconds that took.
 _held: WeakKeyDictionary[Any, dict[object, float]] = WeakKeyDictionary()
@@ -34,7 +35,7 @@ def load_once(context: Any, cafile: Any = None, capath: Any = None, cadata: Any 
         is_watched = file is None or not file.problem
         if file:
             file.wait_until_settled()
-        _events.count(loads=1)
+        _events.count(loads=not is_frozen(context))  # One from get_context loads nothing more.
         started = time.perf_counter()
         context.load_verify_locations(
             file.target() if file and is_watched else cafile, capath, cadata

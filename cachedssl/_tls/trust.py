@@ -6,7 +6,7 @@ import os
 import ssl
 
 from .._errors import BadFile, Refused, Uncacheable
-from .files import Files, Snapshot, hashed_entries, raise_unless_about_a_file
+from .files import Files, Snapshot, hashed_entries, is_refusal, raise_unless_about_a_file
 from .settings import TLSSettings, system_store_paths
 
 
@@ -57,11 +57,11 @@ def is_accepted(context: ssl.SSLContext, **source: str | bytes) -> bool:
     """False only for OpenSSL's refusal of the content. Any other failure is raised."""
     try:
         context.load_verify_locations(**source)
-    except ssl.SSLError:
-        return False
     except FileNotFoundError as error:  # It has just been rotated away.
         raise BadFile(f"Cannot read {source['cafile']!s}: {error.strerror}.") from None
     except OSError as error:
+        if is_refusal(error):
+            return False
         raise_unless_about_a_file(error)
         raise
     return True

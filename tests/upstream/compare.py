@@ -15,9 +15,11 @@ import urllib3
 
 ROOT = Path(__file__).parents[2]
 FILES = ["https", "proxy_poolmanager", "socketlevel", "connection"]
-TESTS = [*(f"test/with_dummyserver/test_{name}.py" for name in FILES), "test/contrib/test_socks.py"]
+CONTRIB = ["test/contrib/test_socks.py", "test/contrib/test_pyopenssl.py"]
+TESTS = [*(f"test/with_dummyserver/test_{name}.py" for name in FILES), *CONTRIB]
 # Each test that may end differently under install(), and why.
-EXPLAINED = {}
+_WARNS_ONCE = "urllib3 warns as it makes a context, and that now happens only the first time."
+EXPLAINED = {"test_ssl_version_is_deprecated": _WARNS_ONCE}
 
 NAMESPACE = ["unshare", "--map-root-user", "--net", sys.executable, "-c"]
 LOOPBACK_UP_THEN_RUN = """
@@ -40,15 +42,28 @@ def download(directory):
 def outcomes(source, name, *options):
     results = source / f"{name}.xml"
     env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT / "tests" / "upstream")}
-    pytest = ["-m", "pytest", "-q", "--tb=no", "-rN", "--timeout=20", f"--junitxml={results}"]
+    pytest = [
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=no",
+        "-rN",
+        "--disable-warnings",
+        "--timeout=20",
+        f"--junitxml={results}",
+    ]
     command = [*NAMESPACE, LOOPBACK_UP_THEN_RUN, *pytest, *options, *TESTS]
     subprocess.run(command, cwd=source, env=env, timeout=1500)
     return {
-        f"{case.get('classname').rpartition('.')[2]}::{case.get('name')}": next(
+        f"{case.get('classname')}::{case.get('name')}": next(
             (child.tag for child in case if child.tag in ("failure", "error", "skipped")), "passed"
         )
         for case in ElementTree.parse(results).iter("testcase")
     }
+
+
+def name_of(test):
+    return test.partition("::")[2].partition("[")[0]
 
 
 def main():
@@ -57,9 +72,9 @@ def main():
     source = download(Path(sys.argv[1]).resolve())
     plain, ours = outcomes(source, "plain"), outcomes(source, "installed", "-p", "plugin")
     different = sorted(test for test in {*plain, *ours} if plain.get(test) != ours.get(test))
-    unexplained = [test for test in different if test.partition("[")[0] not in EXPLAINED]
+    unexplained = [test for test in different if name_of(test) not in EXPLAINED]
     for test in different:
-        why = EXPLAINED.get(test.partition("[")[0], "UNEXPLAINED")
+        why = EXPLAINED.get(name_of(test), "UNEXPLAINED")
         print(f"{test}: {plain.get(test)}, and under install() {ours.get(test)}. {why}")
     passed = list(plain.values()).count("passed")
     print(f"{len(plain)} tests, of which {passed} pass without us. {len(different)} differ.")

@@ -8,7 +8,7 @@ import requests
 from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRIES, HTTPAdapter
 from urllib3 import HTTPSConnectionPool, PoolManager, Retry
 
-from . import _compat, _pools, _verify
+from . import _compat, _pools, _queues, _verify
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ExtraCA, Options, check_options
 from ._tls.cache import ContextCache
 from ._tls.settings import Configure
@@ -90,12 +90,12 @@ class CachedSSLAdapter(HTTPAdapter):
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
         options, stock = self._cachedssl_options, super().cert_verify
         self._cachedssl_verifications += 1
-        _adopt_pool(options, conn)
-        why_not = _verify.why_adapter_manages_tls(self, __name__, stock)
-        _verify.cert_verify(self, options, why_not, stock, conn, url, verify, cert)
+        if not isinstance(conn, _pools.Pool):  # The adapter's own getter may have made it.
+            _adopt_pool(options, conn)
+        _verify.cert_verify(self, options, __name__, stock, conn, url, verify, cert)
 
     def close(self) -> None:
-        _verify.close_idle_connections(self)
+        _queues.close_idle_connections(self)
         super().close()
 
 
@@ -118,10 +118,9 @@ def _adopt_manager(adapter: CachedSSLAdapter, manager: Any) -> Any:
 
 
 def _adopt_pool(options: Options, pool: Any) -> None:
-    is_new = isinstance(pool, HTTPSConnectionPool) and "_cachedssl_options" not in vars(pool)
-    if is_new and not _compat.why_unsupported():
+    if isinstance(pool, HTTPSConnectionPool) and not _compat.why_unsupported():
         vars(pool)["_cachedssl_options"] = options
-        _pools.adopt(pool)
+        _compat.mix_in(pool, _pools.Pool)
 
 
 def _may_be_live(response: requests.Response) -> bool:

@@ -74,6 +74,11 @@ CONNECTION_ATTRIBUTES = {
 _STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 _SHAREABLE_CONTEXTS = (*_STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
 
+STOCK_POOLS = (
+    ("urllib3.connectionpool", "HTTPSConnectionPool"),
+    ("urllib3.contrib.socks", "SOCKSHTTPSConnectionPool"),
+)
+
 _UPGRADE = "Use a version that cachedssl's compatibility page lists."
 
 
@@ -95,7 +100,10 @@ class TLSEnvironment(NamedTuple):
 
 
 def current_environment() -> TLSEnvironment:
-    names, key_log = ssl_util.__dict__, os.environ.get("SSLKEYLOGFILE")
+    # A look-up that misses raises twice inside os.environ, which every request would pay for.
+    variables = getattr(os.environ, "_data", None) if os.name == "posix" else None
+    is_unset = variables is not None and b"SSLKEYLOGFILE" not in variables
+    names, key_log = ssl_util.__dict__, None if is_unset else os.environ.get("SSLKEYLOGFILE")
     return _environment(
         tuple(map(names.get, _GLOBALS)),
         tuple(names.get("ALPN_PROTOCOLS", ())),
@@ -159,13 +167,6 @@ def is_shareable(context_class: object) -> bool:
     return isinstance(context_class, type) and context_class.__module__ in _SHAREABLE_CONTEXTS
 
 
-def is_stock_pool(cls: type) -> bool:
-    return (cls.__module__, cls.__name__) in (
-        ("urllib3.connectionpool", "HTTPSConnectionPool"),
-        ("urllib3.contrib.socks", "SOCKSHTTPSConnectionPool"),
-    )
-
-
 def is_stock_connection(cls: type) -> bool:
     return cls.__module__ in ("urllib3.connection", "urllib3.contrib.socks")
 
@@ -219,8 +220,7 @@ def _subclass(base: type, mixin: type) -> type:
 
 def original_class(instance: object) -> type:
     """The class that `instance` had before cachedssl gave it a subclass."""
-    cls = type(instance)
-    base: type = cls.__dict__.get("_cachedssl_base", cls)
+    base: type = type(instance).__dict__.get("_cachedssl_base") or type(instance)
     return base
 
 

@@ -9,7 +9,7 @@ import functools
 import sys
 from typing import Any, Callable, ContextManager, Iterator
 
-from . import _compat, _connect, _verify
+from . import _compat, _connect, _queues, _verify
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
 from ._tls.cache import ContextCache
@@ -139,15 +139,14 @@ def _hook_cert_verify(original: Any) -> Any:
         stock, installation = _bind(original, self), _current
         if installation is None or hasattr(self, "_cachedssl_options"):  # It keeps its own.
             return stock(conn, url, verify, cert)
-        why_not = _verify.why_adapter_manages_tls(self, __name__, stock)
-        _verify.cert_verify(self, installation.options, why_not, stock, conn, url, verify, cert)
+        _verify.cert_verify(self, installation.options, __name__, stock, conn, url, verify, cert)
 
     return cert_verify
 
 
 def _hook_close(original: Any) -> Any:
     def close(self: Any) -> None:
-        _verify.close_idle_connections(self)
+        _queues.close_idle_connections(self)
         _bind(original, self)()
 
     return close

@@ -49,7 +49,7 @@ class Options(NamedTuple):
             bool(verify) and environment.lets_openssl_check_names,
             (_bundle(verify),) if verify else (),
             self.extra_ca if verify else (),
-            _identity(cert),
+            identity_of(cert),
             self.configure,
         ).with_system_store()
 
@@ -95,7 +95,7 @@ def _bundle(verify: Any) -> str:
     return os.path.expanduser(path) if path[:1] == "~" and os.path.exists(path) else path
 
 
-def _identity(cert: Any) -> Identity | None:
+def identity_of(cert: Any) -> Identity | None:
     if isinstance(cert, ClientCert):
         return cert._identity
     key = None

@@ -164,3 +164,20 @@ def test_a_session_takes_the_adapters_keywords():
         for a in s.adapters.values():
             assert (a._pool_connections, a._pool_maxsize, a.max_retries.total) == (3, 4, 5)
             assert a._pool_block
+
+
+def test_a_setting_made_on_a_pool_in_use_is_obeyed(base, server, bundle):
+    context = urllib3.util.ssl_.create_urllib3_context()
+    tls_1_2(context)
+    with mounted(base()) as session:
+        session.get(server.url, verify=bundle)
+        pool = pool_of(session.get_adapter("https://"), server.url, bundle)
+        pool.conn_kw["ssl_context"] = context
+        server.script = ["drop"]
+        assert outcome(session.get, server.url, verify=bundle) == "ConnectionError"
+        closing = {"verify": bundle, "headers": {"Connection": "close"}}
+        server.script = [lambda handler: handler.reply(Connection="close")]
+        assert session.get(server.url, **closing).json()["version"] == "TLSv1.2"
+        pool.assert_fingerprint = "00" * 32
+        pool._get_conn().close()  # A connection object keeps the settings that it was made with.
+        assert not trusts(session, server.url, verify=bundle)

@@ -23,6 +23,7 @@ _PER_REQUEST_SCHEMES = {
 _REQUEST_FIELD = re.compile(
     rb"\n(?:proxy-)?(authorization|connection|content-length|transfer-encoding)\s*:(.*)"
 )
+_RESPONSE_FIELDS = {"connection", "keep-alive", "content-length", "transfer-encoding"}
 # A server need not read the body of these (RFC 9110, 9.3), and may take it for the next request.
 _WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "DELETE", "TRACE")
 _LAST_CHUNK = b"0\r\n\r\n"
@@ -36,6 +37,7 @@ class Exchange:
         self._fields: dict[str, list[str]] | None = None  # None until the head has been seen.
         self._body_size, self._is_last_chunk_sent, self._is_sent = 0, False, True
         self._reader: _Reader | None = None
+        self._answer: dict[str, str] = {}  # The response's fields, each with all of its values.
 
     def watch(self, conn: Any) -> None:
         """See the bytes that are sent, whoever added a header and however it was passed."""
@@ -68,8 +70,12 @@ class Exchange:
     def stop_watching(self, conn: Any) -> None:
         del conn.send, conn.response_class
         self.answered_at = time.monotonic()
-        if self._reader:
+        if self._reader and self.response and self.response.headers is not None:
             self._reader.last_line = b""
+            for name, value in self.response.headers.raw_items():
+                if (name := name.lower()) in _RESPONSE_FIELDS:
+                    joined = f"{self._answer[name]},{value}" if name in self._answer else value
+                    self._answer[name] = joined.strip().lower()
 
     @property
     def is_answered(self) -> bool:
@@ -91,7 +97,7 @@ class Exchange:
         # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
         if response.status < 200 or response.status == 408 or response.will_close:
             return False
-        options = [*(self._fields or {}).get("connection", ()), _joined(response.msg, "connection")]
+        options = [*(self._fields or {}).get("connection", ()), self._answer.get("connection", "")]
         if any("close" in value for value in options):
             return False
         if response.chunked and self.method != "HEAD":
@@ -119,8 +125,8 @@ class Exchange:
         # The payload holds whatever followed a malformed header. 421 asks for another connection.
         if response is None or response.msg.get_payload() or response.status == 421:
             return False
-        length = _joined(response.msg, "content-length")
-        if coding := _joined(response.msg, "transfer-encoding"):
+        length = self._answer.get("content-length", "")
+        if coding := self._answer.get("transfer-encoding", ""):
             return coding == "chunked" and not length and response.status != 204
         if response.status == 204:
             return length in ("", "0")
@@ -129,7 +135,8 @@ class Exchange:
 
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""
-        hint = _joined(self.response.msg, "keep-alive") if self.response else ""
+        if not (hint := self._answer.get("keep-alive")):
+            return float("inf")
         timeouts = [float(text) for text in re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)]
         seconds = min(timeouts, default=float("inf"))
         return self.answered_at + seconds - min(1.0, seconds / 4)
@@ -164,8 +171,9 @@ class _Source(io.RawIOBase):
         self._raw.close()
         super().close()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._raw, name)  # Programs reach the socket as fp.raw._sock.
+    @property
+    def _sock(self) -> Any:
+        return self._raw._sock  # Programs reach the socket as fp.raw._sock.
 
 
 class _Reader(io.BufferedReader):
@@ -193,7 +201,3 @@ def has_unread_bytes(sock: Any) -> bool:
     if hasattr(sock, "sslobj"):  # TLS inside an HTTPS proxy's TLS.
         return bool(sock.sslobj.pending() or sock.incoming.pending or sock.socket.pending())
     return bool(sock.pending())
-
-
-def _joined(headers: Any, name: str) -> str:
-    return ",".join(value.strip() for value in headers.get_all(name, ())).lower()

@@ -11,7 +11,7 @@ from typing import Any
 from urllib3.exceptions import TimeoutError as Urllib3Timeout
 from urllib3.util.connection import is_connection_dropped
 
-from .. import _compat, _events, _pools
+from .. import _compat, _events, _pools, _queues
 from .._errors import Uncacheable
 from .._request import RequestTLS
 from . import idle
@@ -21,7 +21,7 @@ from .expiry import first_expiry
 # A pool's other attributes, known to us or not, must be equal for it to borrow from another.
 _NOT_IN_KEY = {
     *("pool", "num_connections", "num_requests", "timeout", "retries", "headers", "conn_kw"),
-    *("ssl_context", "_cachedssl_last", "_cachedssl_options", "_cachedssl_is_closed"),
+    *("_cachedssl_last", "_cachedssl_options", "_cachedssl_is_closed", "_cachedssl_adapter"),
     *_compat.REQUEST_ARGUMENTS,  # The request's tag stands for these.
 }
 
@@ -30,6 +30,7 @@ class _Loan:
     """What sharing knows of one connection. It is kept there, as `_cachedssl_loan`."""
 
     key: tuple[object, ...]
+    adapter: object
     exchange: Exchange | None = None
     is_private = False  # It may be logged in or out of step, so it stays with its Session.
 
@@ -48,15 +49,16 @@ class SharingPool(_pools.Pool):
             vars(conn).pop("_cachedssl_loan", None)
             return conn
         key = _key(self, request)
-        conn = _take_private(self, request) or _borrow(key, request)
+        _queues.drop_free_places(self.pool)
+        conn = _take_private(self, request) or _borrow(self, key, request)
         if conn is None:
-            idle.close(lambda entry: _pools.is_stale(entry.connection))
+            idle.close(lambda entry: _queues.is_stale(entry.connection))
             conn = self._new_conn()
         else:
             _pools.reuse(conn._cachedssl, request)
             _reset_timeout(conn, socket.getdefaulttimeout())
         loan = getattr(conn, "_cachedssl_loan", None) or _Loan()
-        conn._cachedssl_loan, loan.key, loan.exchange = loan, key, None
+        conn._cachedssl_loan, loan.key, loan.adapter = loan, key, self._cachedssl_adapter
         return conn
 
     def _make_request(self, conn: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +84,7 @@ class SharingPool(_pools.Pool):
         conn.close()
         _pools.prepare(self, conn, conn._cachedssl.request)
         conn.timeout, key, loan = connect_timeout, loan.key, _Loan()
-        conn._cachedssl_loan, loan.key = loan, key
+        conn._cachedssl_loan, loan.key, loan.adapter = loan, key, self._cachedssl_adapter
         if self.proxy:
             self._prepare_proxy(conn)
         return self._exchange(conn, loan, method, url, args, kwargs)
@@ -106,8 +108,7 @@ class SharingPool(_pools.Pool):
     def _put_conn(self, conn: Any) -> None:
         loan = getattr(conn, "_cachedssl_loan", None)
         if loan is None:
-            # A borrower takes no place in the queue, so there may be none to give back.
-            if conn or self.block or not (self.pool and self.pool.full()):
+            if conn or self.block:  # A borrower takes no place in the queue to give back.
                 super()._put_conn(conn)
             return
         exchange, loan.exchange, state = loan.exchange, None, conn._cachedssl
@@ -115,7 +116,7 @@ class SharingPool(_pools.Pool):
             conn.close()
         elif exchange and (not exchange.is_finished or has_unread_bytes(conn.sock)):
             conn.sock.close()  # A reader keeps the descriptor open until it is done.
-        elif _pools.is_stale(conn):
+        elif _queues.is_stale(conn):
             conn.close()
         else:
             if loan.certificates_expire_at is None:
@@ -126,16 +127,9 @@ class SharingPool(_pools.Pool):
             is_clean = exchange and exchange.is_unambiguous and state.loaded
             loan.is_private = loan.is_private or not is_clean
             if loan.is_private or exchange is None:
-                self._keep(conn)
+                super()._put_conn(conn)
             else:
                 _lend(conn, loan, exchange)
-
-    def _keep(self, conn: Any) -> None:
-        slots = getattr(self.pool, "queue", [])
-        with _pools.mutex(self.pool):
-            if None in slots:
-                slots.remove(None)  # A borrower took no place.
-        super()._put_conn(conn)
 
 
 def _may_share(pool: SharingPool, request: RequestTLS) -> bool:
@@ -170,7 +164,7 @@ def _key(pool: SharingPool, request: RequestTLS) -> tuple[object, ...]:
     settings = {
         name: value.copy() if isinstance(value, (dict, list)) else value
         for name, value in {**vars(pool), **pool.conn_kw}.items()
-        if name not in _NOT_IN_KEY
+        if name not in _NOT_IN_KEY and value is not None and value is not request.preloaded
     }
     # A gevent socket works only in the thread that opened it.
     thread = threading.get_native_id() if socket.socket.__module__ != "socket" else None
@@ -179,18 +173,20 @@ def _key(pool: SharingPool, request: RequestTLS) -> tuple[object, ...]:
 
 def _take_private(pool: SharingPool, request: RequestTLS) -> Any:
     def is_mine(conn: Any) -> bool:
-        return _pools.tag_of(conn) == request.tag and hasattr(conn, "_cachedssl_loan")
+        return _queues.tag_of(conn) == request.tag and hasattr(conn, "_cachedssl_loan")
 
-    for conn in _pools.take_idle(pool.pool, _pools.is_stale):
+    if not getattr(pool.pool, "queue", None):
+        return None
+    for conn in _queues.take(pool.pool, _queues.is_stale):
         conn.close()
-    while taken := _pools.take_idle(pool.pool, is_mine, limit=1):
+    while taken := _queues.take(pool.pool, is_mine, limit=1):
         if not is_connection_dropped(taken[0]):
             return taken[0]
         taken[0].close()
     return None
 
 
-def _borrow(key: object, request: RequestTLS) -> Any:
+def _borrow(pool: SharingPool, key: object, request: RequestTLS) -> Any:
     options = request.options
     while entry := idle.take(key):
         conn, loan = entry.connection, entry.connection._cachedssl_loan
@@ -201,7 +197,7 @@ def _borrow(key: object, request: RequestTLS) -> Any:
         )
         is_in_time = time.monotonic() < min(limits) and time.time() < loan.certificates_expire_at
         if is_in_time and not is_connection_dropped(conn):
-            if conn._cachedssl.request.adapter() is not request.adapter():
+            if loan.adapter is not pool._cachedssl_adapter:
                 _events.count(connections_reused=1)
             return conn
         conn.close()

@@ -12,7 +12,7 @@ import sys
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from typing import Dict, NamedTuple
+from typing import Dict
 
 from .._errors import BadFile, MissingFile, Refused, Uncacheable
 from .._locking import lock, remember
@@ -27,20 +27,41 @@ _TICK_SECONDS = 0.02
 _USE_A_FILE = "Name a regular PEM file instead."
 
 
-class Snapshot(NamedTuple):
+class Snapshot:
     """What a path held at one moment."""
 
-    path: str
-    signature: tuple[int, ...] | None
-    digest: str
-    is_directory: bool = False
-    settled_at: float = 0.0
-    expires_at: float = 0.0
+    digest = ""
     problem: Refused | None = None  # Why it cannot be loaded.
+    settled_at = expires_at = 0.0
+
+    def __init__(self, path: str, status: os.stat_result | None) -> None:
+        self.path, self.signature = path, status and _signature(status)
+        self.size = status.st_size if status else 0
+        self.is_directory = bool(status and stat.S_ISDIR(status.st_mode))
 
     def is_current(self) -> bool:
-        """The cheap check, made for every request."""
-        return time.monotonic() < self.expires_at and signature(self.path) == self.signature
+        """The check that every request makes: a stat, and once a second a hash."""
+        now = time.monotonic()
+        if self.problem or signature(self.path) != self.signature:
+            return False
+        if now >= self.expires_at:
+            if now < self.settled_at or self.is_directory or self._hash_again() != self.digest:
+                return False
+            self.expires_at = now + _RECHECK_SECONDS
+        return True
+
+    def _hash_again(self) -> str | None:
+        """With as few system calls as can be, since every warm Session's files pay for it."""
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        except OSError as error:
+            if error.filename is None:  # A signal handler raised it.
+                raise
+            return None
+        try:
+            return digest_of(os.read(descriptor, self.size + 1))
+        finally:
+            os.close(descriptor)
 
     def has_changed(self) -> bool:
         """The thorough check, made after a load."""
@@ -78,7 +99,10 @@ def was_readable(path: str) -> bool:
 
 def are_superseded(files: Files) -> bool:
     """Whether anyone has since seen other content at one of the paths. It makes no system call."""
-    return any(_latest.get(path, file).digest != file.digest for path, file in files.items())
+    for path, file in files.items():  # noqa: SIM110  A generator costs every request more.
+        if _latest.get(path, file).digest != file.digest:
+            return True
+    return False
 
 
 def forget() -> None:
@@ -140,28 +164,31 @@ def hashed_entries(directory: str) -> list[str]:
 
 
 def _take(path: str) -> Snapshot:
-    now, status = time.monotonic(), _stat(path)
-    if status is None:
-        return Snapshot(path, None, "missing", problem=MissingFile(path, path))
-    file = Snapshot(path, _signature(status), "", stat.S_ISDIR(status.st_mode))
+    now, status, known = time.monotonic(), _stat(path), _latest.get(path)
+    file = Snapshot(path, status)
     try:
+        if status is None:
+            raise MissingFile(path, path)
         if stat.S_ISFIFO(status.st_mode) or _shares_its_offset(path):
             raise Uncacheable("a pipe or an open descriptor can be read only once", _USE_A_FILE)
         if file.is_directory:
-            digest = _hash_directory(file)
+            file.digest = _hash_directory(file)
         else:
             data, status = read(path, path)
-            digest = digest_of(data)
+            file = Snapshot(path, status)
+            file.digest = digest_of(data)
     except Refused as problem:
         # An open connection needs no file on stock, so it outlives a file that is only unreadable.
-        known = _latest.get(path)
-        digest = known.digest if known and known.signature == file.signature else ""
-        return file._replace(digest=digest or repr(file.signature), problem=problem)
+        is_unchanged = known and known.signature == file.signature
+        file.digest = known.digest if known and is_unchanged else repr(file.signature)
+        file.problem = problem.with_traceback(None)
+        return file
+    if known and (known.signature, known.digest) == (file.signature, file.digest):
+        file = known  # Requests hold it, and it need be hashed only once for all of them.
     if abs(time.time() - max(status.st_ctime, status.st_mtime)) < _TICK_SECONDS:
-        settled_at, expires_at = time.monotonic() + _TICK_SECONDS, now
+        file.settled_at = time.monotonic() + _TICK_SECONDS
     else:
-        settled_at, expires_at = now, now + _RECHECK_SECONDS
-    file = Snapshot(path, _signature(status), digest, file.is_directory, settled_at, expires_at)
+        file.expires_at = now + _RECHECK_SECONDS
     remember(_latest, path, file, limit=4096)
     return file
 

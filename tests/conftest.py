@@ -12,17 +12,19 @@ from requests.adapters import HTTPAdapter
 import cachedssl
 
 from .servers import ConnectProxy, Origin, Server, SocksProxy
-from .support import hashed_name, mounted, pem
+from .support import collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
 
 
 @pytest.fixture(autouse=True)
-def _clean_process(monkeypatch):
+def _clean_process(request, monkeypatch):
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith("SSL"):
             monkeypatch.delenv(name)
     yield
     cachedssl.uninstall()
     cachedssl.cache_clear()
+    if stock_fails_to_load.mark in request.node.iter_markers():
+        collect_garbage()  # Or its sockets would be blamed on a later test.
 
 
 @pytest.fixture(scope="session")

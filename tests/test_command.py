@@ -77,7 +77,9 @@ def test_the_program_sees_what_python_gives_it(target, run, write, tmp_path):
         "raise SystemExit(3)",
         "raise SystemExit('message')",
         "def f():\n    raise KeyError(1) from OSError()\nf()",
-        "import os, signal, time; os.kill(os.getpid(), signal.SIGINT); time.sleep(30)",
+        "import os, signal, time\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.\n"
+        "os.kill(os.getpid(), signal.SIGINT); time.sleep(30)",
         "import os, signal, time; os.kill(os.getpid(), signal.SIGTERM); time.sleep(30)",
         "import sys; sys.excepthook = lambda *e: print(e[2].tb_frame.f_code.co_name); 1 / 0",
         "syntax error",

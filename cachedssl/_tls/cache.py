@@ -10,6 +10,7 @@ from typing import Callable, NamedTuple, TypeVar
 from .. import _events
 from .._errors import BadFile, MissingFile, Refused, Uncacheable
 from .._locking import lock, remember, single_flight
+from . import advice
 from . import files as _files
 from .context import Loaded
 from .files import Files
@@ -19,7 +20,6 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = 0.1
 _RETRY_PAUSE_SECONDS = 0.01
-_RELOADS_BEFORE_WARNING = 3
 
 
 class CacheInfo(NamedTuple):
@@ -156,18 +156,10 @@ class ContextCache:
 
     def _log_load(self, settings: TLSSettings, key: ContextKey, new: Loaded, reason: str) -> None:
         _events.logger.debug("Loaded %r in %.1f ms: %s", settings, new.seconds * 1000, reason)
-        warnings = list(new.warnings)
-        if self._reloads >= _RELOADS_BEFORE_WARNING:
-            warnings.append(
-                f"A cache of {self._maxsize} contexts keeps loading what it has evicted. "
-                "Pass cache=cachedssl.ContextCache(maxsize=...) with a larger size."
-            )
-        if settings.configure:
-            from .lookalikes import lookalike_warnings
-
-            with lock:
-                keys = {k for _, k in self._seen.values()}
-            warnings += lookalike_warnings(key, keys)
+        with lock:
+            keys = {k for _, k in self._seen.values()} if settings.configure else set()
+        warnings = new.warnings + advice.about_reloads(self._reloads, self._maxsize)
+        warnings += advice.about_lookalikes(key, keys)
         for warning in warnings:
             _events.log_once(logging.WARNING, warning)
 

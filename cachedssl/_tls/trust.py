@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import ssl
 
 from .._errors import BadFile, Refused, Uncacheable
-from .files import Files, Snapshot, hashed_entries, is_refusal, raise_unless_about_a_file
+from . import advice
+from .files import Files, is_refusal, raise_unless_about_a_file
 from .settings import TLSSettings, system_store_paths
 
 
@@ -36,15 +36,7 @@ def load(
             is_repaired = True
         else:
             raise BadFile(f"OpenSSL refuses {file.path}", file.path)
-    warnings = [
-        f"{directory.path} holds certificates but no hash links, so none of them is trusted. "
-        f"Run: openssl rehash {directory.path}"
-        for directory in filter(_lacks_hash_links, directories)
-    ]
-    if _may_have_skipped(context, accepted):
-        from .._formats.ca import skipped_warnings
-
-        warnings += skipped_warnings(context, accepted)
+    warnings = advice.about_files(context, accepted, directories)
     if directories and settings.extra_ca:
         from .._formats.directory import load_entries
 
@@ -74,18 +66,3 @@ def _load_system_store(context: ssl.SSLContext, paths: tuple[str, ...], files: F
     is_lost = is_empty and not (file.problem or file.is_directory) and b"BEGIN" in file.read()
     if is_lost or paths != system_store_paths():
         raise Uncacheable("the system store did not load whole", "Check SSL_CERT_FILE.")
-
-
-def _may_have_skipped(context: ssl.SSLContext, accepted: list[tuple[str, bytes]]) -> bool:
-    """False for one plain text file with no more blocks than OpenSSL took, which is the usual."""
-    if not accepted or not hasattr(context, "cert_store_stats"):  # pyOpenSSL's has none.
-        return False
-    (_, data), *others = accepted
-    is_binary = b"\0" in data or b"\x30\x82" in data
-    return bool(others) or is_binary or data.count(b"BEGIN") != context.cert_store_stats()["x509"]
-
-
-def _lacks_hash_links(directory: Snapshot) -> bool:
-    if hashed_entries(directory.path):
-        return False
-    return any(n.lower().endswith((".pem", ".crt", ".cer")) for n in os.listdir(directory.path))

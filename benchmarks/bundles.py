@@ -1,5 +1,6 @@
 """How a load grows with the bundle: python -m benchmarks.bundles"""
 
+import logging
 import ssl
 import statistics
 import tempfile
@@ -77,6 +78,7 @@ def flood(path, unit, prefix):
 
 
 def main():
+    logging.disable(logging.WARNING)  # The floods hold a certificate that OpenSSL skips.
     small = large = Path(certifi.where()).read_text(encoding="utf-8")
     count = small.count("BEGIN CERTIFICATE")
     for _ in range(9 * count):  # Distinct, since OpenSSL drops repeats, and of certifi's mean size.

@@ -8,6 +8,7 @@ its own client's packages and gevent must patch first.
 import io
 import itertools
 import threading
+from contextlib import suppress
 from functools import partial
 
 TIMEOUT = 120
@@ -38,6 +39,9 @@ def adapter(job, **options):
 
 
 def shared(job, **options):
+    import logging
+
+    logging.getLogger("cachedssl").setLevel(logging.ERROR)  # Behind a proxy it warns, as it should.
     limits = {"idle_timeout": IDLE_SECONDS, "max_age": IDLE_SECONDS}
     return adapter(job, share_connections=True, **limits, **options)
 
@@ -78,12 +82,30 @@ def warm(job):
 
 
 def one_adapter(job):
-    """The floor for sharing: requests.get's new Session, on a pool that nobody checks or closes."""
+    """A new Session for each request, on one pool that nobody closes."""
     import requests
 
     adapter = requests.adapters.HTTPAdapter(pool_maxsize=job["threads"])
     adapter.close = lambda: None
     return _requests_like({**job, "style": "fresh"}, requests, _mounting(lambda: adapter))
+
+
+def handed_over(job):
+    """The floor for requests.get itself: its new pool takes any idle connection, unchecked."""
+    from urllib3 import HTTPSConnectionPool
+    from urllib3.util.connection import is_connection_dropped
+
+    idle = []
+
+    def get_conn(pool, timeout=None):
+        with suppress(IndexError):
+            if not is_connection_dropped(conn := idle.pop()):
+                return conn
+        return pool._new_conn()
+
+    HTTPSConnectionPool._get_conn = get_conn
+    HTTPSConnectionPool._put_conn = lambda pool, conn: conn and idle.append(conn)
+    return stock(job)
 
 
 def niquests(job):

@@ -9,7 +9,17 @@ import certifi
 import requests
 import urllib3
 
-from .workloads import CACHED, ONE_ADAPTER, ONE_SHOT, SHARED, STOCK, TUNNELS, UNCHECKED, WARM
+from .workloads import (
+    CACHED,
+    HANDED_OVER,
+    ONE_ADAPTER,
+    ONE_SHOT,
+    SHARED,
+    STOCK,
+    TUNNELS,
+    UNCHECKED,
+    WARM,
+)
 
 COLUMNS = ["client", "requests/s", "CPU ms/request", "p50 ms", "p99 ms"]
 COLUMNS += ["requests", "loads", "handshakes", "peak MB"]
@@ -83,6 +93,8 @@ def _ratios(rows):
         (CACHED, UNCHECKED, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),
+        (HANDED_OVER, WARM, "requests_per_second"),
+        (HANDED_OVER, ONE_ADAPTER, "requests_per_second"),
         (TUNNELS, SHARED, "requests_per_second"),
         (TUNNELS if TUNNELS.label in by_label else SHARED, fastest, "requests_per_second"),
     ]:

@@ -37,6 +37,7 @@ TUNNELS = Client("cachedssl, shared tunnels", "tunnels")
 UNCHECKED = Client("floor: unchecked global context", "unchecked")
 WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
+HANDED_OVER = Client("floor: connections handed over unchecked", "handed_over")
 WITHDRAWN = Client("requests 2.32.4", "stock", "requests-2.32.4")
 
 OURS = (STOCK, CACHED, SHARED)
@@ -60,7 +61,7 @@ WORKLOADS = {
     "get": Workload(
         "Unmodified requests.get, with and without install()",
         "call",
-        (*OURS, UNCHECKED, ONE_ADAPTER, *EVERYONE[4:]),
+        (*OURS, UNCHECKED, HANDED_OVER, ONE_ADAPTER, *EVERYONE[4:]),
     ),
     "warm": Workload("One warm Session", "session", (*OURS, *LONG_LIVED), threads=1),
     "small-pool": Workload(

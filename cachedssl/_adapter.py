@@ -107,6 +107,8 @@ class _Manager:
     def _new_pool(self, *args: Any, **kwargs: Any) -> Any:
         pool = super()._new_pool(*args, **kwargs)  # type: ignore[misc]
         _adopt_pool(self._cachedssl_options, pool)
+        if isinstance(pool, _pools.Pool):
+            _queues.track(self, pool)
         return pool
 
 

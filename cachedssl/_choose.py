@@ -52,7 +52,7 @@ def choose(conn: Any, request: RequestTLS | None, cache: ContextCache) -> Choice
     """Raises Refused if the connection has to be left to stock, or cannot be made."""
     environment = _compat.current_environment()
     _compat.require_shareable(environment)
-    if getattr(conn, "proxy", None) and not conn._tunnel_host:
+    if getattr(conn, "proxy", None) and not getattr(conn, "_tunnel_host", None):
         raise Uncacheable("the proxy forwards requests", "Only a tunnel's TLS is cached.")
     for name, value in vars(conn).items():
         if name[0] != "_" and name not in _compat.CONNECTION_ATTRIBUTES and value is not None:

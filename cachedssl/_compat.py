@@ -41,6 +41,7 @@ _SEAMS = (
     (CONNECTION, ("connect",)),
     (connection, ("create_urllib3_context", "ssl_wrap_socket", "_match_hostname")),
     (ssl_util, ("SSLContext", "resolve_cert_reqs", "resolve_ssl_version")),
+    (connectionpool, ("is_connection_dropped",)),
     (urllib3.HTTPSConnectionPool, ("_new_conn", "_get_conn", "_put_conn")),
     (urllib3.HTTPSConnectionPool, ("_make_request", "_prepare_proxy")),
 )
@@ -192,10 +193,10 @@ def pool_getter() -> str:
     return next((name for name in names if hasattr(adapter, name)), names[0])
 
 
-def default_bundle() -> str | None:
+def default_bundle() -> str:
     names = sys.modules["requests.adapters"].__dict__
     path, unzip = names.get("DEFAULT_CA_BUNDLE_PATH"), names.get("extract_zipped_paths")
-    return str(unzip(path) if unzip else path) if path else None  # It unzips up to 2.32.
+    return str(unzip(path) if unzip else path) if path else ""  # It unzips up to 2.32.
 
 
 def preloaded_context(verify: object) -> object:

@@ -90,7 +90,7 @@ def check_options(
 
 
 def _bundle(verify: Any) -> str:
-    path = str(_compat.default_bundle()) if verify is True else os.fsdecode(verify)
+    path = _compat.default_bundle() if verify is True else os.fsdecode(verify)
     # requests looks for the path as it is, and then urllib3 expands it.
     return os.path.expanduser(path) if path[:1] == "~" and os.path.exists(path) else path
 

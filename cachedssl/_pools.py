@@ -100,6 +100,7 @@ def note(pool: Any, request: RequestTLS, adapter: object) -> None:
         if not isinstance(pool, kind):
             _compat.mix_in(pool, kind)
         pool._cachedssl_last, pool._cachedssl_adapter = request, weakref.ref(adapter)
+        _queues.track(getattr(adapter, "poolmanager", None), pool)
     pool._cachedssl_is_closed = False
     _notes.set((_Note(pool, request), *_notes.get()[: _MAX_NOTES - 1]))
 

@@ -5,6 +5,7 @@ the tag of whichever connection it gets. In the queue, None stands for a free pl
 from __future__ import annotations
 
 from typing import Any, Callable, ContextManager
+from weakref import WeakSet
 
 from ._locking import lock
 from ._tls.files import are_superseded
@@ -58,20 +59,23 @@ def drop_free_places(queue: Any) -> None:
         slots.extend(connections)
 
 
+def track(manager: Any, pool: object) -> None:
+    """Keep a pool in mind for its adapter's close(). `manager` forgets those that it evicts."""
+    with lock:
+        getattr(manager, "__dict__", {}).setdefault("_cachedssl_pools", WeakSet()).add(pool)
+
+
 def close_idle_connections(adapter: Any) -> None:
     """urllib3 2 leaves a closed Session's sockets to the garbage collector.
 
     Busy ones close when they come back. A pool's own close() would fail requests under way.
     """
-    proxies = getattr(adapter, "proxy_manager", {})
-    for manager in (getattr(adapter, "poolmanager", None), *proxies.values()):
-        pools = getattr(manager, "pools", {})
-        for key in pools.keys():  # noqa: SIM118  urllib3's container refuses iteration.
-            pool: Any = pools.get(key)
-            if hasattr(pool, "_cachedssl_is_closed"):
-                pool._cachedssl_is_closed = True
-                for conn in take(pool.pool, bool):
-                    conn.close()
+    with lock:
+        pools = list(getattr(getattr(adapter, "poolmanager", None), "_cachedssl_pools", ()))
+    for pool in pools:
+        pool._cachedssl_is_closed = True
+        for conn in take(pool.pool, bool):
+            conn.close()
 
 
 def _mutex(queue: Any) -> ContextManager[object]:

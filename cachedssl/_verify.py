@@ -41,10 +41,13 @@ def cert_verify(
         try:
             request = current_request(last, adapter, options, verify, cert, pool)
         except MissingFile as error:
-            raise OSError(str(error)) from None
-        if request is last or not (name := _file_left_in_effect(pool, request)):
-            return _pools.note(pool, request, adapter)
-        reason = f"the adapter sets {name}"
+            if verify is not True or _compat.default_bundle():
+                raise OSError(str(error)) from None
+            reason = "requests has no DEFAULT_CA_BUNDLE_PATH"
+        else:
+            if request is last or not (name := _file_left_in_effect(pool, request)):
+                return _pools.note(pool, request, adapter)
+            reason = f"the adapter sets {name}"
     raise_if_lost(options, cert, str(reason))
     if options.share_connections:
         host = getattr(pool, "host", "")

@@ -187,3 +187,11 @@ def test_a_setting_that_is_made_during_connect(server, bundle):
     with cachedssl.install(), closing(Late("localhost", server.port, ca_certs=bundle)) as conn:
         conn.connect()
         assert conn.sock.version() == "TLSv1.2"
+
+
+def test_a_default_bundle_that_is_not_where_we_look(session, server, bundle, monkeypatch):
+    monkeypatch.setattr(_compat, "default_bundle", lambda: "")
+    assert trusts(session, server.url, verify=bundle)
+    assert not trusts(session, server.url)
+    with cachedssl.Session(extra_ca=bundle) as wider, pytest.raises(SSLError, match="DEFAULT_CA"):
+        wider.get(server.url)

@@ -49,6 +49,14 @@ def test_close_does_not_wait_for_the_collector(base, server, bundle, proxy):
         gc.enable()
 
 
+def test_close_reaches_a_pool_that_the_manager_has_evicted(base, serve, bundle):
+    servers = [serve(), serve()]
+    with mounted(base(pool_connections=1)) as session:
+        kept = [session.get(server.url, verify=bundle) for server in servers]
+    assert all(response.ok for response in kept)
+    assert eventually(lambda: not any(server.open for server in servers))
+
+
 def test_eviction_closes_no_connection(server, bundle, identity, loads):
     cache = cachedssl.ContextCache(maxsize=2)
     sessions = {

@@ -90,5 +90,7 @@ def test_a_forwarding_proxy_is_left_to_stock(proxy, server, bundle, other_bundle
     with mounted(adapter()) as session:
         assert session.get(server.url, verify=bundle, proxies=forwarder.proxies).text == "forwarded"
     assert cachedssl.cache_info().misses == 0
-    with mounted(adapter(extra_ca=bundle)) as session, pytest.raises(OSError, match="cannot apply"):
+    with mounted(adapter(extra_ca=bundle)) as session, pytest.raises(
+        OSError, match="for the proxy"
+    ):
         session.get(server.url, verify=other_bundle, proxies=forwarder.proxies)

@@ -9,7 +9,6 @@ import time
 from typing import Any
 
 from urllib3.exceptions import TimeoutError as Urllib3Timeout
-from urllib3.util.connection import is_connection_dropped
 
 from .. import _compat, _events, _pools, _queues
 from .._errors import Uncacheable
@@ -180,7 +179,7 @@ def _take_private(pool: SharingPool, request: RequestTLS) -> Any:
     for conn in _queues.take(pool.pool, _queues.is_stale):
         conn.close()
     while taken := _queues.take(pool.pool, is_mine, limit=1):
-        if not is_connection_dropped(taken[0]):
+        if not _compat.connectionpool.is_connection_dropped(taken[0]):
             return taken[0]
         taken[0].close()
     return None
@@ -196,7 +195,7 @@ def _borrow(pool: SharingPool, key: object, request: RequestTLS) -> Any:
             loan.opened_at + options.max_age,
         )
         is_in_time = time.monotonic() < min(limits) and time.time() < loan.certificates_expire_at
-        if is_in_time and not is_connection_dropped(conn):
+        if is_in_time and not _compat.connectionpool.is_connection_dropped(conn):
             if loan.adapter is not pool._cachedssl_adapter:
                 _events.count(connections_reused=1)
             return conn

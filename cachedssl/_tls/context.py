@@ -45,8 +45,10 @@ def _new_context(settings: TLSSettings) -> ssl.SSLContext:
             cert_reqs=settings.verify_mode,
             **({} if _compat.URLLIB3_1 else limits),
         )
-    except ssl.SSLError as error:
-        raise Refused(f"urllib3 could not make a context: {error}") from error
+    except (ssl.SSLError, TypeError) as error:
+        raise Uncacheable(
+            f"urllib3 did not make a context: {error}", "Check its settings."
+        ) from error
     except OSError as error:
         raise_unless_about_a_file(error)
         raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error

@@ -60,6 +60,9 @@ def unchecked(job):
     context.load_verify_locations(job["bundle"])
     if job["cert"]:
         context.load_cert_chain(job["cert"])
+    if job["pyopenssl"]:  # It refuses urllib3's repeated writes to a context that has been used.
+        context.set_alpn_protocols(["http/1.1"])
+        type(context).__setattr__ = type(context).set_alpn_protocols = lambda *args: None
 
     def cert_verify(self, conn, url, verify, cert):
         conn.ca_certs = conn.cert_file = None

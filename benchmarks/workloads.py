@@ -99,7 +99,11 @@ WORKLOADS = {
         "One botocore client on new connections", "botocore", (STOCK, CACHED), needs="botocore"
     ),
     "pyopenssl": Workload(
-        "grequests with pyOpenSSL", "grequests", (STOCK, CACHED), needs="pyopenssl", pyopenssl=True
+        "grequests with pyOpenSSL",
+        "grequests",
+        (STOCK, CACHED, UNCHECKED),
+        needs="pyopenssl",
+        pyopenssl=True,
     ),
     "grequests": Workload("grequests", "grequests", (*OURS, UNCHECKED), needs="grequests"),
     "futures": Workload(

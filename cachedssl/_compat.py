@@ -99,6 +99,10 @@ class TLSEnvironment(NamedTuple):
     def context_class(self) -> Any:
         return self.constants[0]
 
+    def is_in_force(self) -> bool:
+        """The ALPN list aside, which cachedssl sets on the context itself."""
+        return self == current_environment()._replace(alpn=self.alpn)
+
 
 def current_environment() -> TLSEnvironment:
     # A look-up that misses raises twice inside os.environ, which every request would pay for.

@@ -85,12 +85,12 @@ def _connect_with(choice: Choice, conn: Any, run: Callable[[], None], state: Sta
     try:
         vars(conn).update(choice.attributes)
         arguments = _tls_arguments(conn)
-        run()
-        # A subclass's methods, and a patch, run inside that call.
+        run()  # A subclass's methods, and a patch, run inside this call too.
+        if loaded and arguments != _tls_arguments(conn):
+            raise SharedContextError("connect")
         tls = getattr(conn.sock, "sslobj", conn.sock)  # The inner one, behind an HTTPS proxy.
-        is_ours = loaded is None or getattr(tls, "context", None) is loaded.context
-        is_ours = is_ours or not (request and request.must_apply)  # pyOpenSSL's does not tell.
-        if loaded and not (is_ours and arguments == _tls_arguments(conn)):
+        must_apply = request and request.must_apply
+        if loaded and must_apply and getattr(tls, "context", None) is not loaded.context:
             raise SharedContextError("connect")
     except SharedContextError as error:
         if loaded is None:  # The owner's context is one from get_context.
@@ -99,9 +99,7 @@ def _connect_with(choice: Choice, conn: Any, run: Callable[[], None], state: Sta
         raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH) from error
     finally:
         vars(conn).update(before)  # Connection objects connect again.
-        is_saving = loaded and (choice.is_hit or not loaded.has_cas) and _stock_loads(conn)
-        if loaded and is_saving and not (request and request.preloaded):
-            _events.count(loads_saved=1, seconds_saved=loaded.seconds)
+        _count_saved_load(choice, conn, request)
     if loaded and request and request.describes(conn):
         state.tag, state.loaded = request.tag_for(loaded.key), loaded
 
@@ -135,6 +133,14 @@ def _after_stock_connect(conn: Any, state: State) -> None:
     files = state.request.files if state.request else {}
     if any(signature(path) != file.signature for path, file in files.items()):
         state.tag = object()  # There is no telling which version it loaded.
+
+
+def _count_saved_load(choice: Choice, conn: Any, request: RequestTLS | None) -> None:
+    loaded = choice.loaded
+    if loaded is None or (request and request.preloaded):
+        return
+    if (choice.is_hit or not loaded.has_cas) and _stock_loads(conn):
+        _events.count(loads_saved=1, seconds_saved=loaded.seconds)
 
 
 def _stock_loads(conn: Any) -> bool:

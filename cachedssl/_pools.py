@@ -133,10 +133,8 @@ def _stock_argument(name: str) -> property:
         request = mine[0] if mine else pool._cachedssl_last
         if request and (mine or name != "cert_reqs"):  # Stock's cert_verify starts with cert_reqs.
             if request.must_apply:
-                reason = (
-                    f"cachedssl cannot apply {request.must_apply} here: other code sets {name}."
-                )
-                raise _compat.requests_ssl_error(reason)
+                reason = f"cannot apply {request.must_apply} here: other code sets {name}"
+                raise _compat.requests_ssl_error(f"cachedssl {reason}.")
             vars(pool).update(request.arguments)
         vars(pool).update({name: value, "_cachedssl_last": None})
 

@@ -195,3 +195,9 @@ def test_a_default_bundle_that_is_not_where_we_look(session, server, bundle, mon
     assert not trusts(session, server.url)
     with cachedssl.Session(extra_ca=bundle) as wider, pytest.raises(SSLError, match="DEFAULT_CA"):
         wider.get(server.url)
+
+
+def test_a_patch_made_during_a_load_poisons_nothing(session, server, bundle, loads, monkeypatch):
+    loads.after = lambda source: monkeypatch.setattr(urllib3.util.ssl_, "OP_NO_TICKET", 0, False)
+    assert trusts(session, server.url, verify=bundle)
+    assert cachedssl.cache_info().currsize == 0

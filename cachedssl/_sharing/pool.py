@@ -31,11 +31,12 @@ class _Loan:
     key: tuple[object, ...]
     adapter: object
     exchange: Exchange | None = None
+    is_reused = False
+    certificates_expire_at = 0.0  # By the wall clock.
     is_private = False  # It may be logged in or out of step, so it stays with its Session.
 
     def __init__(self) -> None:
         self.process, self.opened_at = os.getpid(), time.monotonic()
-        self.certificates_expire_at: float | None = None  # By the wall clock.
 
 
 class SharingPool(_pools.Pool):
@@ -56,15 +57,18 @@ class SharingPool(_pools.Pool):
         else:
             _pools.reuse(conn._cachedssl, request)
             _reset_timeout(conn, socket.getdefaulttimeout())
-        loan = getattr(conn, "_cachedssl_loan", None) or _Loan()
-        conn._cachedssl_loan, loan.key, loan.adapter = loan, key, self._cachedssl_adapter
+        self._start_loan(conn, getattr(conn, "_cachedssl_loan", None) or _Loan(), key)
         return conn
+
+    def _start_loan(self, conn: Any, loan: _Loan, key: tuple[object, ...]) -> _Loan:
+        conn._cachedssl_loan, loan.key, loan.adapter = loan, key, self._cachedssl_adapter
+        return loan
 
     def _make_request(self, conn: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
         loan = getattr(conn, "_cachedssl_loan", None)
         if loan is None:
             return super()._make_request(conn, method, url, *args, **kwargs)
-        is_reused, connect_timeout = loan.certificates_expire_at is not None, conn.timeout
+        is_reused, connect_timeout = loan.is_reused, conn.timeout
         is_bodiless = not (args or kwargs.get("body") or kwargs.get("chunked"))
         may_resend = is_reused and is_bodiless and method in ("GET", "HEAD", "OPTIONS")
         _reset_timeout(conn, connect_timeout)
@@ -82,8 +86,7 @@ class SharingPool(_pools.Pool):
                 raise
         conn.close()
         _pools.prepare(self, conn, conn._cachedssl.request)
-        conn.timeout, key, loan = connect_timeout, loan.key, _Loan()
-        conn._cachedssl_loan, loan.key, loan.adapter = loan, key, self._cachedssl_adapter
+        conn.timeout, loan = connect_timeout, self._start_loan(conn, _Loan(), loan.key)
         if self.proxy:
             self._prepare_proxy(conn)
         return self._exchange(conn, loan, method, url, args, kwargs)
@@ -91,7 +94,7 @@ class SharingPool(_pools.Pool):
     def _exchange(
         self, conn: Any, loan: _Loan, method: str, url: str, args: Any, kwargs: Any
     ) -> Any:
-        origin, is_reused = loan.key[0], loan.certificates_expire_at is not None
+        origin, is_reused = loan.key[0], loan.is_reused
         exchange = loan.exchange = Exchange(
             method,
             bool(kwargs.get("chunked")),
@@ -118,7 +121,8 @@ class SharingPool(_pools.Pool):
         elif _queues.is_stale(conn):
             conn.close()
         else:
-            if loan.certificates_expire_at is None:
+            if not loan.is_reused:
+                loan.is_reused = True
                 chain = state.loaded.client_chain if state.loaded else []
                 age = time.monotonic() - loan.opened_at
                 loan.certificates_expire_at = first_expiry(conn.sock, chain, age)
@@ -138,9 +142,12 @@ def _may_share(pool: SharingPool, request: RequestTLS) -> bool:
     if pool.block:
         reason = "pool_block caps this pool's connections", "Leave it off to share."
     elif (pool.proxy or "_socks_options" in pool.conn_kw) and not request.options.share_tunnels:
-        reason = "the request goes through a proxy", "Pass share_tunnels=True, unless it rotates."
+        reason = (
+            "the request goes through a proxy",
+            "Pass share_tunnels=True, unless the proxy rotates addresses.",
+        )
     elif not request.settings.environment.is_standard:
-        reason = "another library has replaced Python's TLS", "Only the ssl module's are shared."
+        reason = "another library has replaced Python's TLS", "Remove it to share connections."
     elif not (
         _compat.is_stock_connection(connection_class)
         and _compat.is_stock(connection_class.connect, "urllib3.connection")

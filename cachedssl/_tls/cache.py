@@ -130,7 +130,7 @@ class ContextCache:
         for file in files.values():
             file.wait_until_settled()
         loaded = Loaded(settings, files, may_repair)
-        if not _have_changed(files):
+        if settings.environment.is_in_force() and not _have_changed(files):
             with lock:
                 loaded.key = key
                 self._see(settings, files, key)

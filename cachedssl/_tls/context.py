@@ -20,7 +20,7 @@ class Loaded:
         self.context = context = _new_context(settings)
         frozen.record_writes(context, settings.environment.alpn)
         # The identity is first, because a half-rotated pair is retried and this load is cheap.
-        self.client_chain = identity.load(context, settings, files, may_wait=True)
+        self.client_chain = identity.load(context, settings, files, may_defer=True)
         started = time.perf_counter()
         self.has_cas = bool(settings.ca_paths or settings.ca_data or settings.system_store)
         _events.count(loads=self.has_cas)
@@ -29,7 +29,7 @@ class Loaded:
         if settings.configure:
             _configure(context, settings.configure.function)
             if self.client_chain is None:
-                self.client_chain = identity.load(context, settings, files, may_wait=False)
+                self.client_chain = identity.load(context, settings, files, may_defer=False)
         context.check_hostname = settings.check_hostname
         held = {digest_of(part) for part in settings.extra_ca if isinstance(part, bytes)}
         held.update(files[p].digest for p in settings.ca_paths + settings.extra_ca if p in files)
@@ -46,9 +46,8 @@ def _new_context(settings: TLSSettings) -> ssl.SSLContext:
             **({} if _compat.URLLIB3_1 else limits),
         )
     except (ssl.SSLError, TypeError) as error:
-        raise Uncacheable(
-            f"urllib3 did not make a context: {error}", "Check its settings."
-        ) from error
+        reason = f"urllib3 did not make a context: {error}"
+        raise Uncacheable(reason, "Check the TLS versions and ciphers.") from error
     except OSError as error:
         raise_unless_about_a_file(error)
         raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error

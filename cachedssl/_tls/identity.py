@@ -15,7 +15,7 @@ _TOO_WEAK = r"(?i)too.(small|weak)"
 
 
 def load(
-    context: ssl.SSLContext, settings: TLSSettings, files: Files, may_wait: bool
+    context: ssl.SSLContext, settings: TLSSettings, files: Files, may_defer: bool
 ) -> list[bytes] | None:
     """Returns the certificates as PEM, or None if they must wait for configure= to allow them."""
     identity = settings.identity
@@ -44,7 +44,7 @@ def load(
                 raise_unless_about_a_file(error)
                 raise
             is_too_weak = bool(re.search(_TOO_WEAK, str(error)))
-            if is_too_weak and may_wait and settings.configure:
+            if is_too_weak and may_defer and settings.configure:
                 return None
             from .._formats.identity import explain
 

@@ -29,3 +29,9 @@ def test_chain_and_name_are_checked(get, server, other_server, serve, ca, bundle
     for refused in (other_server, serve(ca.issue_cert("elsewhere.test"))):
         with pytest.raises((httpx.ConnectError, aiohttp.ClientSSLError), match="VERIFY_FAILED"):
             get(refused.url, context)
+
+
+def test_http2_needs_its_alpn_list_set_in_advance(server, bundle):
+    with httpx.Client(verify=cachedssl.get_context(bundle), http2=True) as client:
+        with pytest.raises(RuntimeError, match="set_alpn_protocols"):
+            client.get(server.url)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import der, encrypted_key, run_python
+from ..support import as_pkcs12, der, run_python
 
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
 RECIPES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -19,13 +19,12 @@ def test_recipe(recipe, serve, proxy, other_server, ca, client_ca, bundle, ident
         server.context.maximum_version = ssl.TLSVersion.TLSv1_2
         server.context.set_ciphers("ECDHE-ECDSA-AES128-SHA")
     cert, key = identity("alice")
-    issued = client_ca.issue_cert("alice")
     places = {
         "/etc/corp/ca.cer": write(der(ca)),
         "/etc/tls/ca.crt": bundle,
         "/etc/tls/tls.crt": cert,
         "/etc/tls/tls.key": key,
-        "/etc/app/locked.pem": write(issued.cert_chain_pems[0].bytes() + encrypted_key(issued)),
+        "/etc/app/client.p12": write(as_pkcs12(client_ca.issue_cert("alice"))),
         "http://proxy.example.com:8080": tunnel.url,
     }
 
@@ -35,13 +34,16 @@ def test_recipe(recipe, serve, proxy, other_server, ca, client_ca, bundle, ident
             source = source.replace(shown, real)
         assert "example.com" not in source
         system_store = bundle if "load_default_certs" in recipe else ""
-        run_python(
-            f"{source}\nassert response.ok", KEY_PASSWORD="sesame", SSL_CERT_FILE=system_store
-        )
+        check = "assert (getattr(response, 'status_code', None) or response.status) == 200"
+        run_python(f"{source}\n{check}", KEY_PASSWORD="sesame", SSL_CERT_FILE=system_store)
 
+    is_scraper = "RETRY" in recipe
+    server.script = ["unavailable"] * is_scraper
     run(server)
-    (seen,) = server.log
-    assert seen["client"] == ("alice" if "cert=" in recipe or "cert_chain" in recipe else None)
-    assert len(tunnel.log) == ("proxies" in recipe)
+    assert len(server.log) == (101 if is_scraper else 1)
+    client = "alice" if re.search(r"cert ?=", recipe) else None
+    assert {seen["client"] for seen in server.log} == {client}
+    assert bool(tunnel.log) == ("proxies" in recipe)
+    assert len(tunnel.log) <= 20
     with pytest.raises(AssertionError, match="CERTIFICATE_VERIFY_FAILED"):
         run(other_server)

@@ -7,6 +7,7 @@ from typing import Any
 import requests
 from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRIES, HTTPAdapter
 from urllib3 import HTTPSConnectionPool, PoolManager, Retry
+from urllib3.exceptions import SSLError
 
 from . import _compat, _pools, _queues, _verify
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ExtraCA, Options, check_options
@@ -81,7 +82,10 @@ class CachedSSLAdapter(HTTPAdapter):
         if reason := _verify.why_adapter_manages_tls(self, __name__, super().cert_verify):
             _verify.raise_if_lost(options, cert, reason)
         verifications = self._cachedssl_verifications
-        response = super().send(request, *args, **kwargs)
+        try:
+            response = super().send(request, *args, **kwargs)
+        except SSLError as error:  # Our pool has refused a `send` that does not translate it.
+            raise requests.exceptions.SSLError(error, request=request) from error
         if verifications == self._cachedssl_verifications and _may_be_live(response):
             response.close()
             _verify.raise_if_lost(options, cert, f"{type(self).__name__} has its own send")

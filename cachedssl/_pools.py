@@ -55,6 +55,8 @@ class Pool(_StockPool):
         notes = _notes.get()
         if notes and notes[0].pool() is self:
             notes[0].is_in_urlopen, notes = True, notes[1:]
+        else:
+            noted_request(self)  # If that raises, let it be before urllib3 can retry or wrap it.
         try:
             return super().urlopen(*args, **kwargs)
         except Refused as error:

@@ -139,17 +139,14 @@ def test_a_send_that_skips_cert_verify_cannot_drop_the_options(is_first, server,
     class Other(HTTPAdapter):
         def send(self, request, **kwargs):
             pool = self.poolmanager.connection_from_url(request.url, {"ca_certs": bundle})
-            try:
-                raw = pool.urlopen("GET", "/", retries=False, preload_content=False)
-            except urllib3.exceptions.SSLError as error:
-                raise requests.exceptions.SSLError(error) from error
-            return self.build_response(request, raw)
+            return self.build_response(request, pool.urlopen("GET", "/", preload_content=False))
 
     bases = (cachedssl.CachedSSLAdapter, Other)
     both = type("Both", bases if is_first else bases[::-1], {})
     for options in ({"configure": tls_1_2}, {"extra_ca": pem(ca)}):
         with mounted(both(**options)) as session:
-            with pytest.raises(requests.exceptions.SSLError, match="cannot apply"):
+            errors = requests.exceptions if is_first else urllib3.exceptions
+            with pytest.raises(errors.SSLError, match="cannot apply"):
                 session.get(server.url)
     assert server.log == []
     with mounted(both()) as session:

@@ -76,7 +76,7 @@ def summary(results):
     lines = []
     for row in others[:2]:
         rate, cpu = _ratio(row, stock, "requests_per_second"), _ratio(row, stock, "cpu_ms")
-        gain = f"{rate:.1f}x the requests per second, at {cpu:.0%} of the CPU for each"
+        gain = f"{rate:.3g}x the requests per second, at {cpu:.0%} of the CPU for each"
         lines.append(f"{row['client']}: {gain}; CA loads: {row['loads']}")
     rate = f"{_number(stock['requests_per_second'])} requests per second in `{result['name']}`"
     lines.insert(0, f"{stock['client']}: {rate}; CA loads: {stock['loads']}")

@@ -12,13 +12,17 @@ def draw(results, path):
     one_shot, long_lived = [], []
     for row in sorted(result["rows"], key=lambda row: row["requests_per_second"]):
         is_long_lived = "long-lived client" in row["client"] or "warm" in row["client"]
-        (long_lived if is_long_lived else one_shot).append(row)
+        if is_long_lived or not row["client"].startswith("floor"):
+            (long_lived if is_long_lived else one_shot).append(row)
     groups = {"One call per request": one_shot, "One long-lived client (a wider scale)": long_lived}
     figure = Figure(figsize=(8, 5.6), layout="constrained")
     sizes = [len(rows) for rows in groups.values()]
     for axes, (title, rows) in zip(figure.subplots(2, height_ratios=sizes), groups.items()):
         labels = [
-            row["client"].replace(", one-shot", "").replace(", long-lived client", "")
+            row["client"]
+            .replace(", one-shot", "")
+            .replace(", long-lived client", "")
+            .replace("floor: one", "requests, one")
             for row in rows
         ]
         colors = ["#0b6bcb" if "cachedssl" in label else "#a9b1ba" for label in labels]

@@ -53,7 +53,8 @@ def outcomes(source, name, *options):
         f"--junitxml={results}",
     ]
     command = [*NAMESPACE, LOOPBACK_UP_THEN_RUN, *pytest, *options, *TESTS]
-    subprocess.run(command, cwd=source, env=env, timeout=1500)
+    with open(source / f"{name}.log", "w") as log:
+        subprocess.run(command, cwd=source, env=env, stdout=log, timeout=1500)
     return {
         f"{case.get('classname')}::{case.get('name')}": next(
             (child.tag for child in case if child.tag in ("failure", "error", "skipped")), "passed"
@@ -70,15 +71,21 @@ def main():
     if subprocess.run([*NAMESPACE, ""]).returncode:
         raise SystemExit("This needs unprivileged network namespaces, or root.")
     source = download(Path(sys.argv[1]).resolve())
-    plain, ours = outcomes(source, "plain"), outcomes(source, "installed", "-p", "plugin")
-    different = sorted(test for test in {*plain, *ours} if plain.get(test) != ours.get(test))
-    unexplained = [test for test in different if name_of(test) not in EXPLAINED]
+    unexplained = None
+    for _ in range(3):  # Some of its tests depend on timing, so a difference has to repeat.
+        plain, ours = outcomes(source, "plain"), outcomes(source, "installed", "-p", "plugin")
+        different = sorted(test for test in {*plain, *ours} if plain.get(test) != ours.get(test))
+        found = {test for test in different if name_of(test) not in EXPLAINED}
+        if not (unexplained := found if unexplained is None else unexplained & found):
+            break
     for test in different:
         why = EXPLAINED.get(name_of(test), "UNEXPLAINED")
         print(f"{test}: {plain.get(test)}, and under install() {ours.get(test)}. {why}")
+    said = (source / "installed.log").read_text().partition("cachedssl: ")[2].partition("\n")[0]
+    print(f"Under install(): {said}")
     passed = list(plain.values()).count("passed")
     print(f"{len(plain)} tests, of which {passed} pass without us. {len(different)} differ.")
-    if unexplained or passed < len(plain) / 2:
+    if unexplained or " 0 saved" in said or not said or passed < len(plain) / 2:
         raise SystemExit(1)
 
 

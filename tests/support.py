@@ -172,17 +172,22 @@ def mounted(adapter):
     return session
 
 
+def without_coverage():
+    """In a child it would import socket first, and its tracer does not expect greenlets."""
+    return {name: value for name, value in os.environ.items() if "COVERAGE" not in name}
+
+
 def run_python(source, *flags, **env):
     """Run `source` in a new interpreter, with `env` added to the environment."""
     result = subprocess.run(
         [sys.executable, *flags, "-c", textwrap.dedent(source)],
-        env={**os.environ, **{name: str(value) for name, value in env.items()}},
+        env={**without_coverage(), **{name: str(value) for name, value in env.items()}},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         timeout=100,
     )
-    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.returncode == 0, f"{result.returncode}: {result.stdout}{result.stderr}"
     return result
 
 

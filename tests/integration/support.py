@@ -1,7 +1,8 @@
-import os
 import socket
 import subprocess
 from contextlib import contextmanager
+
+from ..support import without_coverage
 
 
 @contextmanager
@@ -10,7 +11,7 @@ def gunicorn(python, arguments, env, home, log=None):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = subprocess.Popen(
             [*python, "-m", "gunicorn", f"--bind=fd://{listener.fileno()}", *arguments],
-            env={**os.environ, **env, "HOME": str(home)},
+            env={**without_coverage(), **env, "HOME": str(home)},
             pass_fds=[listener.fileno()],
             stderr=log,
         )

@@ -8,6 +8,8 @@ import pytest
 
 import cachedssl
 
+from ..support import stock_fails_to_load
+
 
 def with_httpx(url, context):
     return httpx.get(url, verify=context).json()
@@ -31,6 +33,7 @@ def test_chain_and_name_are_checked(get, server, other_server, serve, ca, bundle
             get(refused.url, context)
 
 
+@stock_fails_to_load  # httpx leaves its socket to the collector too.
 def test_http2_needs_its_alpn_list_set_in_advance(server, bundle):
     with httpx.Client(verify=cachedssl.get_context(bundle), http2=True) as client:
         with pytest.raises(RuntimeError, match="set_alpn_protocols"):

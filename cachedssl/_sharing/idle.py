@@ -33,7 +33,7 @@ class Idle:
 
 
 _idle: list[Idle] = []  # Oldest first.
-_sweeper: threading.Thread | None = None
+_sweeper: _Sweeper | None = None
 _is_exiting = False
 
 
@@ -74,24 +74,28 @@ def _ensure_sweeper() -> None:
     """It asks the thread itself, so no interrupt can leave a flag that says one is running."""
     global _sweeper
     with lock:
-        if _sweeper and _sweeper.is_alive():
+        if _is_exiting or (_sweeper and _sweeper.thread.is_alive()):
             return
-        sweeper: threading.Thread
-        sweeper = threading.Thread(target=lambda: _sweep(sweeper), name="cachedssl-idle")
-        sweeper.daemon, _sweeper = True, sweeper
-    sweeper.start()
+        sweeper = _sweeper = _Sweeper()
+    sweeper.thread.start()
 
 
-def _sweep(thread: threading.Thread) -> None:
+class _Sweeper:
     """Runs only while something is idle."""
-    global _sweeper
-    # Under gevent this is a greenlet, which survives a fork but is not the child's sweeper.
-    while _sweeper is thread:
-        time.sleep(_SWEEP_SECONDS)
-        close(lambda entry: time.monotonic() >= entry.deadline)
-        with lock:
-            if not _idle and _sweeper is thread:
-                _sweeper = None
+
+    def __init__(self) -> None:
+        self.thread = threading.Thread(target=self._sweep, name="cachedssl-idle", daemon=True)
+        # Not time.sleep: grequests patches that but not threads, which would put a hub in ours.
+        self.stop = threading.Event()
+
+    def _sweep(self) -> None:
+        global _sweeper
+        # Under gevent this is a greenlet, which survives a fork but is not the child's sweeper.
+        while _sweeper is self and not self.stop.wait(_SWEEP_SECONDS):
+            close(lambda entry: time.monotonic() >= entry.deadline)
+            with lock:
+                if not _idle and _sweeper is self:
+                    _sweeper = None
 
 
 def _after_fork_in_child() -> None:
@@ -103,8 +107,12 @@ def _after_fork_in_child() -> None:
 @atexit.register
 def _at_exit() -> None:
     global _is_exiting
-    _is_exiting = True
+    _is_exiting, sweeper = True, _sweeper
     close()
+    # A thread that has touched greenlets can crash an interpreter that is shutting down.
+    if sweeper and sweeper.thread.is_alive():
+        sweeper.stop.set()
+        sweeper.thread.join(1)
 
 
 if hasattr(os, "register_at_fork"):

@@ -70,8 +70,10 @@ def test_construction_and_plain_http_load_nothing(serve, loads):
 
 def test_a_bare_import_brings_in_neither_ssl_nor_requests():
     run_python("""
-        import sys, cachedssl
-        assert not {"ssl", "requests", "urllib3", "socket"} & set(sys.modules)
+        import sys
+        before = set(sys.modules)  # Some releases of coverage import socket at start-up.
+        import cachedssl
+        assert not {"ssl", "requests", "urllib3", "socket"} & (set(sys.modules) - before)
         assert set(cachedssl.__all__) <= set(dir(cachedssl))
         assert not hasattr(cachedssl, "Spec")
         assert all(callable(getattr(cachedssl, name)) for name in cachedssl.__all__)

@@ -2,6 +2,8 @@
 
 import random
 import ssl
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 import requests
@@ -10,7 +12,17 @@ import urllib3
 
 import cachedssl
 
-from .support import REQUESTS, hashed_name, mounted, pem, together, trusts, unverified
+from .support import (
+    REQUESTS,
+    hashed_name,
+    mounted,
+    outcome,
+    pem,
+    pool_of,
+    together,
+    trusts,
+    unverified,
+)
 
 pytestmark = unverified
 
@@ -129,3 +141,50 @@ def test_a_blocking_pool_keeps_its_limit(server, bundle):
     with mounted(cachedssl.CachedSSLAdapter(pool_maxsize=2, pool_block=True)) as session:
         seen = together(12, lambda _: session.get(server.url, verify=bundle).json()["connection"])
     assert set(seen) <= {1, 2}
+
+
+def test_a_logged_in_connection_serves_only_its_own_trust_and_identity(
+    sharer, server, bundle, other_bundle, identity
+):
+    login = {"headers": {"Authorization": "NTLM hello"}, "verify": Path(bundle)}
+    assert trusts(sharer, server.url, **login)
+    assert not trusts(sharer, server.url, **{**login, "verify": Path(other_bundle)})
+    certs = {name: identity(name) for name in ("alice", "bob")}
+    for name in ("alice", "bob", "alice"):
+        assert sharer.get(server.url, cert=certs[name], **login).json()["client"] == name
+    assert [seen["connection"] for seen in server.log] == [1, 2, 3, 2]
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("method", ["urlopen", "_new_conn"])
+def test_verify_is_obeyed_under_a_wrapper_on_the_pool(
+    method, is_warm, client, server, bundle, other_bundle
+):
+    if is_warm:
+        assert trusts(client, server.url, verify=Path(bundle))
+    pool = pool_of(client.get_adapter("https://"), server.url, Path(bundle))
+    inner = getattr(pool, method)
+    setattr(pool, method, lambda *args, **kwargs: inner(*args, **kwargs))
+    for _ in range(2):
+        assert trusts(client, server.url, verify=Path(bundle))
+        assert not trusts(client, server.url, verify=Path(other_bundle))
+        assert trusts(client, server.url, verify=0)
+
+
+def test_one_connection_object_reconnects_with_other_trust(
+    server, bundle, other_bundle, ca, other_ca
+):
+    def reconnect(path):
+        conn.close()
+        conn.ca_certs = path
+        return outcome(conn.connect) is None
+
+    cachedssl.install()
+    with closing(urllib3.HTTPSConnectionPool("localhost", server.port)._new_conn()) as conn:
+        assert [reconnect(path) for path in (bundle, other_bundle, bundle)] == [True, False, True]
+        assert not trusts(requests, server.url, verify=other_bundle)
+        Path(bundle).write_bytes(pem(other_ca))
+        assert not reconnect(bundle)
+        Path(other_bundle).write_bytes(pem(ca))
+        assert reconnect(other_bundle)
+    assert not trusts(requests, server.url, verify=bundle)

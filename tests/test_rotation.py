@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import requests
+import urllib3
 
 import cachedssl
 from cachedssl._tls import cache as _cache
@@ -284,3 +285,44 @@ def test_rotation_keeps_only_contexts_that_some_path_still_holds(
         assert eventually(lambda: not server.open)
         assert trusts(session, server.url, verify=unchanged)
     assert (len(loads), cachedssl.cache_info().currsize) == (20, 2)
+
+
+def test_an_inner_symlink_swapped_and_restored_during_the_load_poisons_nothing(
+    session, server, other_server, ca, other_ca, write, loads, tmp_path
+):
+    write(pem(ca), "old/ca.crt")
+    write(pem(other_ca), "new/ca.crt")
+    inner, path = tmp_path / "..data", tmp_path / "ca.crt"
+    point(inner, "old")
+    point(path, "..data/ca.crt")
+    loads.before = lambda source: point(inner, "new")
+    loads.after = lambda source: point(inner, "old")
+    assert not trusts(session, other_server.url, verify=path)
+    assert trusts(session, server.url, verify=path)
+    assert len(loads) == 1
+
+
+def test_a_connection_is_lent_for_what_it_loaded_and_not_for_what_was_asked(
+    sharer, other_server, bundle, ca, other_ca
+):
+    def restore(handler):
+        rename(bundle, pem(ca))
+        cachedssl.get_context(bundle)
+        handler.reply()
+
+    adapter = sharer.get_adapter("https://")
+    adapter.add_headers = lambda *args, **kwargs: rename(bundle, pem(other_ca))
+    other_server.script = [restore]
+    assert trusts(sharer, other_server.url)
+    del adapter.add_headers
+    assert not trusts(sharer, other_server.url)
+
+
+def test_an_uncached_connection_is_not_reused_if_its_file_changed_as_it_connected(
+    session, other_server, bundle, ca, other_ca, loads, monkeypatch
+):
+    monkeypatch.setattr(urllib3.util.ssl_, "SSLContext", type("Other", (ssl.SSLContext,), {}))
+    loads.before = lambda source: len(loads) == 1 and rename(bundle, pem(other_ca))
+    assert trusts(session, other_server.url, verify=bundle)
+    rename(bundle, pem(ca))
+    assert not trusts(session, other_server.url, verify=bundle)

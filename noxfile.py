@@ -54,10 +54,11 @@ def find(python):
 
 @nox.session
 def lint(session):
-    session.install(".[pkcs12]", "ruff", "mypy")
+    session.install(".[pkcs12]", "ruff", "mypy", "import-linter")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")
 
 
 @nox.session

@@ -15,11 +15,25 @@ __all__ = [
     "uninstall",
 ]
 
+_MODULES = {
+    "CachedSSLAdapter": "._adapter",
+    "ClientCert": "._client_cert",
+    "ContextCache": "._tls.cache",
+    "Session": "._adapter",
+    "cache_clear": "._context",
+    "cache_info": "._context",
+    "get_context": "._context",
+    "install": "._install",
+    "is_installed": "._install",
+    "report": "._report",
+    "uninstall": "._install",
+}
+
 TYPE_CHECKING = False  # Importing typing for this would slow down `python -m cachedssl`.
 if TYPE_CHECKING:
     from ._adapter import CachedSSLAdapter, Session
     from ._client_cert import ClientCert
-    from ._functions import cache_clear, cache_info, get_context
+    from ._context import cache_clear, cache_info, get_context
     from ._install import install, is_installed, uninstall
     from ._report import report
     from ._tls.cache import ContextCache
@@ -29,17 +43,12 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name == "report":
-            modules = ["._report"]
-        elif name in __all__:
-            # requests is first, because under `python -m cachedssl` its import starts ours.
-            modules = ["requests", "._install", "._adapter", "._functions"]
-        else:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        for module in modules:
-            names = vars(import_module(module, __name__))
-            if name in names and module != "requests":
-                return globals().setdefault(name, names[name])
+        if _MODULES[name] != "._report":
+            import_module("requests.adapters")  # Under the launcher, its import starts ours.
+        value = globals()[name] = getattr(import_module(_MODULES[name], __name__), name)
+        return value
 
     def __dir__() -> list:
         return sorted({*globals(), *__all__})

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+import weakref
+from typing import TYPE_CHECKING, Any, cast
 
 import requests
 from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRIES, HTTPAdapter
 from urllib3 import HTTPSConnectionPool, PoolManager, Retry
 from urllib3.exceptions import SSLError
 
-from . import _compat, _pools, _queues, _verify
+from . import _compat
+from ._mixins import mix_in
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ExtraCA, Options, check_options
+from ._request import closing
+from ._request.current import Cert, Verify
+from ._request.pool import Pool
 from ._tls.cache import ContextCache
 from ._tls.settings import Configure
+from ._verifiers import verifier_for
+
+if TYPE_CHECKING:
+    _AnyManager = PoolManager
+else:
+    _AnyManager = object
 
 
 class CachedSSLAdapter(HTTPAdapter):
@@ -29,7 +40,7 @@ class CachedSSLAdapter(HTTPAdapter):
     """
 
     __module__ = "cachedssl"  # Pickles name the public path.
-    _cachedssl_options = Options()
+    _cachedssl_verifier = verifier_for(Options(), __name__)
     _cachedssl_verifications = 0
 
     def __init__(
@@ -48,93 +59,106 @@ class CachedSSLAdapter(HTTPAdapter):
         max_age: float = MAX_AGE_SECONDS,
         **kwargs: Any,
     ) -> None:
-        self._cachedssl_options = check_options(
-            cache, extra_ca, configure, share_connections, idle_timeout, share_tunnels, max_age
+        options = check_options(
+            cache=cache,
+            extra_ca=extra_ca,
+            configure=configure,
+            share_connections=share_connections,
+            idle_timeout=idle_timeout,
+            share_tunnels=share_tunnels,
+            max_age=max_age,
         )
-        kwargs.update(
+        self._cachedssl_verifier = verifier_for(options, __name__)
+        super().__init__(
             pool_connections=pool_connections,
             pool_maxsize=pool_maxsize,
-            max_retries=max_retries,
+            max_retries=max_retries,  # type: ignore[arg-type]  # It takes None too.
             pool_block=pool_block,
+            **kwargs,
         )
-        super().__init__(**kwargs)
-        _adopt_manager(self, getattr(self, "poolmanager", None))
+        _adopt_manager(self, _compat.manager_of(self))
+
+    @property
+    def _cachedssl_options(self) -> Options:
+        return self._cachedssl_verifier.options
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "cachedssl": self._cachedssl_options.as_arguments()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        self._cachedssl_options = check_options(**state.pop("cachedssl", {}))
+        options = check_options(**state.pop("cachedssl", {}))
+        self._cachedssl_verifier = verifier_for(options, __name__)
         super().__setstate__(state)
-        _adopt_manager(self, getattr(self, "poolmanager", None))
+        _adopt_manager(self, _compat.manager_of(self))
 
     def proxy_manager_for(self, *args: Any, **kwargs: Any) -> Any:
-        return _adopt_manager(self, super().proxy_manager_for(*args, **kwargs))
+        manager = super().proxy_manager_for(*args, **kwargs)
+        _adopt_manager(self, manager)
+        return manager
 
     def send(
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
-        options, cert = self._cachedssl_options, args[3] if len(args) > 3 else kwargs.get("cert")
-        if not (options.must_apply(cert) and str(request.url).lower().startswith("https")):
+        verifier = self._cachedssl_verifier
+        cert = args[3] if len(args) > 3 else kwargs.get("cert")
+        if not verifier.options.required_option(cert) or not _is_https(request):
             return super().send(request, *args, **kwargs)
         # A subclass or a later base may never call our cert_verify, and must not drop the options.
-        if reason := _verify.why_adapter_manages_tls(self, __name__, super().cert_verify):
-            _verify.raise_if_lost(options, cert, reason)
+        reason = verifier.why_adapter_manages_tls(self, super().cert_verify)
+        if reason is not None:
+            verifier.require_no_option(cert, reason)
         verifications = self._cachedssl_verifications
         try:
             response = super().send(request, *args, **kwargs)
         except SSLError as error:  # Our pool has refused a `send` that does not translate it.
             raise requests.exceptions.SSLError(error, request=request) from error
-        if verifications == self._cachedssl_verifications and _may_be_live(response):
+        if verifications == self._cachedssl_verifications and _compat.may_be_live(response):
             response.close()
-            _verify.raise_if_lost(options, cert, f"{type(self).__name__} has its own send")
+            verifier.require_no_option(cert, f"{type(self).__name__} has its own send")
         return response
 
-    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        options, stock = self._cachedssl_options, super().cert_verify
+    def cert_verify(self, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert) -> None:
         self._cachedssl_verifications += 1
-        if not isinstance(conn, _pools.Pool):  # The adapter's own getter may have made it.
-            _adopt_pool(options, conn)
-        _verify.cert_verify(self, options, __name__, stock, conn, url, verify, cert)
+        if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
+            _adopt_pool(conn, self._cachedssl_options, _compat.manager_of(self))
+        self._cachedssl_verifier.cert_verify(self, super().cert_verify, conn, url, verify, cert)
 
     def close(self) -> None:
-        _queues.close_idle_connections(self)
+        closing.close_idle_connections(_compat.manager_of(self))
         super().close()
 
 
-class _Manager:
+class _Manager(_AnyManager):
     """Mixed into the adapter's pool managers, so that any subclass's pools are cached too."""
 
     _cachedssl_options: Options
+    _cachedssl_main: weakref.ref[object]  # The adapter's poolmanager, which tracks all its pools.
 
     def _new_pool(self, *args: Any, **kwargs: Any) -> Any:
-        pool = super()._new_pool(*args, **kwargs)  # type: ignore[misc]
-        _adopt_pool(self._cachedssl_options, pool)
-        if isinstance(pool, _pools.Pool):
-            _queues.track(self, pool)
+        pool = super()._new_pool(*args, **kwargs)
+        _adopt_pool(pool, self._cachedssl_options, self._cachedssl_main())
         return pool
 
 
-def _adopt_manager(adapter: CachedSSLAdapter, manager: Any) -> Any:
+def _adopt_manager(adapter: CachedSSLAdapter, manager: object) -> None:
     if isinstance(manager, PoolManager) and not isinstance(manager, _Manager):
-        vars(manager)["_cachedssl_options"] = adapter._cachedssl_options
-        _compat.mix_in(manager, _Manager)
-    return manager
+        main = _compat.manager_of(adapter) or manager
+        vars(manager).update(
+            _cachedssl_options=adapter._cachedssl_options, _cachedssl_main=weakref.ref(main)
+        )
+        mix_in(manager, _Manager)
 
 
-def _adopt_pool(options: Options, pool: Any) -> None:
-    if isinstance(pool, HTTPSConnectionPool) and not _compat.why_unsupported():
+def _adopt_pool(pool: object, options: Options, main_manager: object) -> None:
+    if isinstance(pool, HTTPSConnectionPool) and _compat.why_unsupported() is None:
         vars(pool)["_cachedssl_options"] = options
-        _compat.mix_in(pool, _pools.Pool)
+        mix_in(pool, Pool)
+        closing.track(main_manager, cast(Pool, pool))
 
 
-def _may_be_live(response: requests.Response) -> bool:
-    """False for an answer from an HTTP cache, or from a mock that has replaced HTTPAdapter.send."""
-    if getattr(response, "from_cache", False):
-        return False
-    is_mocked = _compat.module_of(HTTPAdapter.send) != "requests.adapters"
-    return not is_mocked or getattr(response.raw, "_pool", None) is not None
+def _is_https(request: requests.PreparedRequest) -> bool:
+    return str(request.url).lower().startswith("https")
 
 
 class Session(requests.Session):

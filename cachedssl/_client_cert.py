@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any, NoReturn, Union
 
-from . import _compat
+from ._errors import cannot_apply, requests_ssl_error
 from ._tls.settings import Identity
 
 Path = Union[str, "os.PathLike[str]"]
@@ -59,10 +59,11 @@ class ClientCert:
 
     def __getitem__(self, index: object) -> NoReturn:
         """Stock's cert_verify takes any `cert` but a string for a pair, and so ends up here."""
-        raise _compat.requests_ssl_error(
-            "cachedssl cannot apply ClientCert here: the request does not go through cachedssl. "
-            "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme."
+        reason = (
+            "the request does not go through cachedssl. "
+            "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme"
         )
+        raise requests_ssl_error(cannot_apply("ClientCert", reason))
 
 
 def path_or_data(source: object, requirement: str) -> str | bytes:

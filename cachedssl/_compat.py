@@ -6,133 +6,69 @@ is never imported here: a program that uses urllib3 alone does not pay for it.
 
 from __future__ import annotations
 
+import _socket
+import _thread
 import functools
 import os
+import ssl
 import sys
-from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, MutableSequence, NamedTuple
 
 import urllib3
 
-from ._errors import REMOVE_THE_PATCH, Uncacheable
+from ._errors import Uncacheable
+from ._patches import is_stock, module_of
 
-connection: Any = urllib3.connection
-connectionpool: Any = urllib3.connectionpool
-ssl_util: Any = urllib3.util.ssl_
+if TYPE_CHECKING:
+    from requests.adapters import HTTPAdapter
+    from urllib3 import HTTPSConnectionPool
+
+_connection: Any = urllib3.connection
+_connectionpool: Any = urllib3.connectionpool
+_socket_util: Any = urllib3.util.connection
+_ssl_util: Any = urllib3.util.ssl_
+
+# Versions
 
 _VERSION: list[str] = getattr(urllib3, "__version__", "").split(".")
 URLLIB3_1 = _VERSION[0] == "1"
 # niquests installs this fork under urllib3's name. Its patch numbers start at 900.
 URLLIB3_FUTURE = len(_VERSION[-1]) == 3 and _VERSION[-1].isdigit()
-
-# The class whose `connect` does the TLS. Mocks replace some of its names, and 1.25 has two classes.
-CONNECTION: Any = next(
-    (
-        cls
-        for module in (connectionpool, connection)
-        for cls in map(vars(module).get, ("HTTPSConnection", "VerifiedHTTPSConnection"))
-        if getattr(cls, "__module__", None) == connection.__name__ and "connect" in vars(cls)
-    ),
-    object,
-)
-
-# What cachedssl calls or overrides. Without any one of them, everything goes to stock.
-_SEAMS = (
-    (CONNECTION, ("connect",)),
-    (connection, ("create_urllib3_context", "ssl_wrap_socket", "_match_hostname")),
-    (ssl_util, ("SSLContext", "resolve_cert_reqs", "resolve_ssl_version")),
-    (connectionpool, ("is_connection_dropped",)),
-    (urllib3.HTTPSConnectionPool, ("_new_conn", "_get_conn", "_put_conn")),
-    (urllib3.HTTPSConnectionPool, ("_make_request", "_prepare_proxy")),
-)
-# The functions through which `connect` makes, loads and uses a context. They must be urllib3's.
-_FUNCTIONS = ("create_urllib3_context", "ssl_wrap_socket", "_ssl_wrap_socket_and_match_hostname")
-# The globals that those functions read. They are part of the cache key.
-_GLOBALS = (
-    *("SSLContext", "IS_PYOPENSSL", "HAS_NEVER_CHECK_COMMON_NAME", "DEFAULT_CIPHERS"),
-    *("OP_NO_SSLv2", "OP_NO_SSLv3", "OP_NO_COMPRESSION", "OP_NO_TICKET"),
-    *("VERIFY_X509_PARTIAL_CHAIN", "VERIFY_X509_STRICT", "PROTOCOL_TLS", "PROTOCOL_TLS_CLIENT"),
-)
-
-# A connection's attributes: those that `verify` and `cert` set, the other ones that shape TLS,
-# and those that do not.
-PATH_ARGUMENTS = ("ca_certs", "ca_cert_dir", "cert_file", "key_file")
-REQUEST_ARGUMENTS = ("cert_reqs", *PATH_ARGUMENTS)
-ADAPTER_ARGUMENTS = (
-    *("ca_cert_data", "key_password", "server_hostname", "assert_hostname", "assert_fingerprint"),
-    *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
-)
-TLS_ARGUMENTS = (*REQUEST_ARGUMENTS, *ADAPTER_ARGUMENTS)
-CONNECTION_ATTRIBUTES = {
-    *(*TLS_ARGUMENTS, "proxy", "proxy_config"),
-    *("host", "port", "timeout", "sock", "source_address", "socket_options", "blocksize"),
-    *("is_verified", "proxy_is_verified", "tls_in_tls_required", "auto_open", "response_class"),
-    *("debuglevel", "max_response_headers", "send"),
-}
-
-# The modules of context classes that are known to be safe to share. truststore's, for one, is
-# not: it rewrites itself in every handshake. The first three get every feature.
-_STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
-_SHAREABLE_CONTEXTS = (*_STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
-
-STOCK_POOLS = (
-    ("urllib3.connectionpool", "HTTPSConnectionPool"),
-    ("urllib3.contrib.socks", "SOCKSHTTPSConnectionPool"),
-)
-
 _UPGRADE = "Use a version that cachedssl's compatibility page lists."
 
 
-class TLSEnvironment(NamedTuple):
-    """The hidden inputs of the context that urllib3 would make now."""
-
-    constants: tuple[Any, ...]  # The values of _GLOBALS.
-    functions: tuple[Any, ...]  # The values of _FUNCTIONS.
-    alpn: tuple[str, ...]  # Empty before 1.26.
-    key_log: str | None
-    has_stock_functions: bool
-    is_standard: bool  # The ssl module does the TLS, through urllib3's own functions.
-    lets_openssl_check_names: bool  # Otherwise urllib3 does it, and needs check_hostname off.
-    has_system_store: bool
-
-    @property
-    def context_class(self) -> Any:
-        return self.constants[0]
-
-    def is_in_force(self) -> bool:
-        """The ALPN list aside, which cachedssl sets on the context itself."""
-        return self == current_environment()._replace(alpn=self.alpn)
+def _read(owner: object, name: str) -> Any:
+    """An attribute that some versions, subclasses or mocks do not have."""
+    return getattr(owner, name, None)
 
 
-def current_environment() -> TLSEnvironment:
-    # A look-up that misses raises twice inside os.environ, which every request would pay for.
-    variables = getattr(os.environ, "_data", None) if os.name == "posix" else None
-    is_unset = variables is not None and b"SSLKEYLOGFILE" not in variables
-    names, key_log = ssl_util.__dict__, None if is_unset else os.environ.get("SSLKEYLOGFILE")
-    return _environment(
-        tuple(map(names.get, _GLOBALS)),
-        tuple(names.get("ALPN_PROTOCOLS", ())),
-        key_log and os.path.abspath(os.path.expandvars(key_log)),
-        *map(connection.__dict__.get, _FUNCTIONS),
-    )
+def _find_connection_class() -> type:
+    """The class whose `connect` does the TLS. Mocks replace some of its names, and 1.25 has two."""
+    for module in (_connectionpool, _connection):
+        for name in ("HTTPSConnection", "VerifiedHTTPSConnection"):
+            cls: type = _read(module, name)
+            if _read(cls, "__module__") == "urllib3.connection" and "connect" in vars(cls):
+                return cls
+    return object
 
 
-@functools.lru_cache(maxsize=8, typed=True)  # A wrapt proxy equals the function that it wraps.
-def _environment(constants: Any, alpn: Any, key_log: Any, *functions: Any) -> TLSEnvironment:
-    cls, is_pyopenssl, can_ignore_common_name = constants[:3]
-    expected = [ssl_util.__name__, ssl_util.__name__, None if URLLIB3_1 else connection.__name__]
-    are_stock = list(map(module_of, functions)) == expected
-    return TLSEnvironment(
-        constants,
-        functions,
-        alpn,
-        key_log,
-        has_stock_functions=are_stock,
-        is_standard=are_stock and getattr(cls, "__module__", None) in _STANDARD_CONTEXTS,
-        # 1.x sends no server name for an IP address, which check_hostname rejects.
-        lets_openssl_check_names=bool(can_ignore_common_name and not (URLLIB3_1 or is_pyopenssl)),
-        has_system_store=hasattr(cls, "load_default_certs"),
-    )
+if TYPE_CHECKING:
+    from urllib3.connection import HTTPSConnection as HTTPSConnection
+else:
+    HTTPSConnection = _find_connection_class()
+
+# What cachedssl calls or overrides. Without any one of them, everything goes to stock.
+_SEAMS = (
+    (HTTPSConnection, ("connect", "_new_conn")),
+    (_connection, ("create_urllib3_context", "ssl_wrap_socket", "_match_hostname")),
+    (_ssl_util, ("SSLContext", "resolve_cert_reqs", "resolve_ssl_version")),
+    (_socket_util, ("create_connection", "allowed_gai_family")),
+    (_connectionpool, ("is_connection_dropped",)),
+    (
+        urllib3.HTTPSConnectionPool,
+        ("_new_conn", "_get_conn", "_put_conn", "_make_request", "_prepare_proxy"),
+    ),
+)
 
 
 def why_unsupported() -> Uncacheable | None:
@@ -148,88 +84,373 @@ def why_unsupported() -> Uncacheable | None:
     return None
 
 
-def require_shareable(environment: TLSEnvironment) -> None:
-    """Raise unless a context that urllib3 makes now can be shared."""
-    if unsupported := why_unsupported():
-        raise unsupported
-    if not is_shareable(environment.context_class):
-        module = environment.context_class.__module__
-        reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
-        raise Uncacheable(reason, REMOVE_THE_PATCH, is_process_wide=True)
-    if not environment.has_stock_functions:
-        reason = "another library has replaced urllib3's TLS functions"
-        raise Uncacheable(reason, REMOVE_THE_PATCH, is_process_wide=True)
+# How urllib3 makes a context
+
+# The functions through which `connect` makes, loads and uses a context.
+_FUNCTIONS = ("create_urllib3_context", "ssl_wrap_socket", "_ssl_wrap_socket_and_match_hostname")
+# The globals that those functions read.
+_GLOBALS = (
+    *("SSLContext", "IS_PYOPENSSL", "HAS_NEVER_CHECK_COMMON_NAME", "DEFAULT_CIPHERS"),
+    *("OP_NO_SSLv2", "OP_NO_SSLv3", "OP_NO_COMPRESSION", "OP_NO_TICKET"),
+    *("VERIFY_X509_PARTIAL_CHAIN", "VERIFY_X509_STRICT", "PROTOCOL_TLS", "PROTOCOL_TLS_CLIENT"),
+)
+# The modules of context classes that are the ssl module's, or gevent's cooperative copy of it.
+_STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
+# Those known to be safe to share. truststore's is not: it rewrites itself in every handshake.
+_SHAREABLE_CONTEXTS = (*_STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
 
 
-def require_standard(environment: TLSEnvironment) -> None:
-    require_shareable(environment)
-    if not environment.is_standard:
-        module = environment.context_class.__module__
-        raise Uncacheable(f"{module} has replaced SSLContext", REMOVE_THE_PATCH)
+class TLSEnvironment(NamedTuple):
+    """The hidden inputs of the context that urllib3 would make now. They are in the cache key."""
+
+    constants: tuple[object, ...]  # The values of _GLOBALS.
+    functions: tuple[object, ...]  # The values of _FUNCTIONS.
+    alpn: tuple[str, ...]  # Empty before 1.26.
+    key_log: str | None
+    context_class: type
+    has_stock_functions: bool
+    is_standard: bool  # The ssl module does the TLS, through urllib3's own functions.
+    lets_openssl_check_names: bool  # Otherwise urllib3 does it, and needs check_hostname off.
+    has_system_store: bool
 
 
-def is_shareable(context_class: object) -> bool:
-    return isinstance(context_class, type) and context_class.__module__ in _SHAREABLE_CONTEXTS
+def current_environment() -> TLSEnvironment:
+    names = _ssl_util.__dict__
+    return _environment(
+        tuple(map(names.get, _GLOBALS)),
+        tuple(names.get("ALPN_PROTOCOLS", ())),
+        _key_log_path(),
+        *map(_connection.__dict__.get, _FUNCTIONS),
+    )
+
+
+@functools.lru_cache(maxsize=8, typed=True)  # A wrapt proxy equals the function that it wraps.
+def _environment(
+    constants: tuple[Any, ...], alpn: tuple[str, ...], key_log: str | None, *functions: object
+) -> TLSEnvironment:
+    context_class, is_pyopenssl, can_ignore_common_name = constants[:3]
+    authors = ["urllib3.util.ssl_", "urllib3.util.ssl_", "" if URLLIB3_1 else "urllib3.connection"]
+    has_stock_functions = list(map(module_of, functions)) == authors
+    is_standard_class = _read(context_class, "__module__") in _STANDARD_CONTEXTS
+    # 1.x sends no server name for an IP address, which check_hostname rejects.
+    checks_names_itself = URLLIB3_1 or is_pyopenssl or not can_ignore_common_name
+    return TLSEnvironment(
+        constants,
+        functions,
+        alpn,
+        key_log,
+        context_class,
+        has_stock_functions=has_stock_functions,
+        is_standard=has_stock_functions and is_standard_class,
+        lets_openssl_check_names=not checks_names_itself,
+        has_system_store=hasattr(context_class, "load_default_certs"),
+    )
+
+
+def _key_log_path() -> str | None:
+    # A look-up that misses raises twice inside os.environ, which every borrower would pay for.
+    variables = _read(os.environ, "_data") if os.name == "posix" else None
+    if variables is not None and b"SSLKEYLOGFILE" not in variables:
+        return None
+    path = os.environ.get("SSLKEYLOGFILE")
+    return os.path.abspath(os.path.expandvars(path)) if path else None
+
+
+def is_ssl_context(context_class: type) -> bool:
+    """Whether it has all of ssl.SSLContext's methods, whatever has replaced that name since."""
+    return any(cls.__module__ == "_ssl" for cls in context_class.__mro__)
+
+
+def is_shareable(context_class: type) -> bool:
+    return context_class.__module__ in _SHAREABLE_CONTEXTS
+
+
+def create_context(verify_mode: ssl.VerifyMode, versions: tuple[object, ...]) -> ssl.SSLContext:
+    version, minimum, maximum = versions
+    arguments = {"ssl_version": _ssl_util.resolve_ssl_version(version), "cert_reqs": verify_mode}
+    if not URLLIB3_1:
+        arguments.update(ssl_minimum_version=minimum, ssl_maximum_version=maximum)
+    context: ssl.SSLContext = _connection.create_urllib3_context(**arguments)
+    return context
+
+
+def verify_mode_of(cert_reqs: object) -> ssl.VerifyMode:
+    mode: ssl.VerifyMode = _ssl_util.resolve_cert_reqs(cert_reqs)
+    return mode
+
+
+def match_hostname(sock: ssl.SSLSocket, host: str) -> None:
+    _connection._match_hostname(sock.getpeercert(), host.strip("[]"))
+
+
+# Connections
+
+# A connection's attributes: those that `verify` and `cert` set, the other ones that shape TLS,
+# and those that do not.
+PATH_ARGUMENTS = ("ca_certs", "ca_cert_dir", "cert_file", "key_file")
+REQUEST_ARGUMENTS = ("cert_reqs", *PATH_ARGUMENTS)
+ADAPTER_ARGUMENTS = (
+    *("ca_cert_data", "key_password", "server_hostname", "assert_hostname", "assert_fingerprint"),
+    *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
+)
+TLS_ARGUMENTS = (*REQUEST_ARGUMENTS, *ADAPTER_ARGUMENTS)
+_CONNECTION_ATTRIBUTES = {
+    *(*TLS_ARGUMENTS, "proxy", "proxy_config"),
+    *("host", "port", "timeout", "sock", "source_address", "socket_options", "blocksize"),
+    *("is_verified", "proxy_is_verified", "tls_in_tls_required", "auto_open", "response_class"),
+    *("debuglevel", "max_response_headers"),
+}
+_STOCK_CONNECTIONS = ("urllib3.connection", "urllib3.contrib.socks")
+_STOCK_CONNECT = ("urllib3.connection", "connect")
+
+
+def tls_arguments(conn: HTTPSConnection) -> dict[str, Any]:
+    """Each of TLS_ARGUMENTS, with None for those that this version does not have."""
+    return {name: getattr(conn, name, None) for name in TLS_ARGUMENTS}
+
+
+def set_attributes(conn: HTTPSConnection, values: dict[str, object]) -> None:
+    for name, value in values.items():
+        setattr(conn, name, value)  # vcrpy's stub passes it on to a real connection.
+
+
+def missing_argument(conn: HTTPSConnection) -> str | None:
+    for name in REQUEST_ARGUMENTS:
+        if not hasattr(conn, name):
+            return name
+    return None
+
+
+def unknown_setting(conn: HTTPSConnection) -> str | None:
+    """A public attribute that cachedssl does not know, and that somebody has given a value."""
+    for name, value in vars(conn).items():
+        if name in _CONNECTION_ATTRIBUTES or name.startswith("_") or value is None:
+            continue
+        if value != _read(HTTPSConnection("host.invalid"), name):
+            return name
+    return None
 
 
 def is_stock_connection(cls: type) -> bool:
-    return cls.__module__ in ("urllib3.connection", "urllib3.contrib.socks")
+    return cls.__module__ in _STOCK_CONNECTIONS
 
 
-def module_of(method: Any) -> str | None:
-    """Where a function or method was written. A wrapper can copy __module__, but not this."""
-    function = method.__func__ if type(method) is MethodType else method
-    return function.__globals__.get("__name__") if type(function) is FunctionType else None
+def is_stock_connect(connect: object) -> bool:
+    return is_stock(connect, "urllib3.connection")
 
 
-def is_stock(method: Any, module: str) -> bool:
-    """Whether `module` wrote `method`, apart from any hooks that install() has put around it."""
-    while (name := module_of(method)) == "cachedssl._install":
-        method = method.__wrapped__
-    return name == module
+def connects_as_stock(cls: Any) -> bool:
+    return is_stock_connection(cls) and is_stock_connect(cls.connect)
+
+
+def is_called_by_stock_connect() -> bool:
+    """Whether the caller's caller is urllib3's own `connect`, and not a copy of it."""
+    caller = sys._getframe(2)
+    return (caller.f_globals["__name__"], caller.f_code.co_name) == _STOCK_CONNECT
+
+
+def real_connection(conn: HTTPSConnection) -> HTTPSConnection:
+    """vcrpy's stub leaves the network to a connection that it holds."""
+    real: HTTPSConnection = vars(conn).get("real_connection", conn)
+    return real
+
+
+def is_open(conn: HTTPSConnection) -> bool:
+    return getattr(conn, "sock", None) is not None
+
+
+def is_dropped(conn: HTTPSConnection) -> bool:
+    return bool(_connectionpool.is_connection_dropped(conn))
+
+
+def origin_host(conn: HTTPSConnection) -> str:
+    return str(_read(conn, "_tunnel_host") or conn.host)
+
+
+def is_forwarded(conn: HTTPSConnection) -> bool:
+    """Whether its TLS ends at a proxy, which then forwards each request."""
+    return bool(_read(conn, "proxy")) and not _read(conn, "_tunnel_host")
+
+
+def has_tls_to_proxy(conn: HTTPSConnection) -> bool:
+    return bool(_read(conn, "proxy_config")) and _read(conn.proxy, "scheme") == "https"
+
+
+def has_known_proxy_check(conn: HTTPSConnection) -> bool:
+    """The releases of urllib3 1.26 differ in how they check an HTTPS proxy."""
+    return not URLLIB3_1 and is_stock_connect(_read(conn, "_connect_tls_proxy"))
+
+
+def checks_name_itself(owner: object) -> bool:
+    """Whether a connection or a ProxyConfig has urllib3 check a name or a pin, or neither."""
+    name = _read(owner, "assert_hostname")
+    return bool(name or name is False or _read(owner, "assert_fingerprint"))
+
+
+def was_wrapped_by(conn: HTTPSConnection, context: object) -> bool:
+    tls = _read(conn.sock, "sslobj") or conn.sock  # The inner one, behind an HTTPS proxy.
+    inner = _read(context, "_ctx") or context  # truststore's wraps a real one.
+    return _read(tls, "context") is inner
+
+
+def close_unused(conn: HTTPSConnection) -> None:
+    """Close a connection, but not its last response, which another thread may be closing too."""
+    forget_last_response(conn)
+    conn.close()
+
+
+def forget_last_response(conn: HTTPSConnection) -> None:
+    vars(conn)["_HTTPConnection__response"] = None
+
+
+# Routes and sockets, for sharing
+
+
+def is_route_known(connection_class: Any) -> bool:
+    """Whether a new socket goes straight to the connection's host, or to its pool's SOCKS proxy.
+
+    PySocks, for one, can replace socket.socket with a class that picks a proxy of its own.
+    """
+    if module_of(connection_class._new_conn) not in _STOCK_CONNECTIONS:
+        return False
+    if module_of(_socket_util.create_connection) != "urllib3.util.connection":
+        return False
+    socket_class = _socket_util.socket.socket
+    if socket_class.__module__ == "socket":
+        return bool(socket_class.connect == _socket.socket.connect)
+    if socket_class.__module__.startswith("gevent."):
+        return module_of(socket_class.connect).startswith("gevent.")
+    return False
+
+
+def resolver() -> tuple[object, ...]:
+    """What turns a host into an address. Programs replace it, to pin one or to force IPv4."""
+    return (
+        _socket_util.socket.getaddrinfo,
+        _socket_util.allowed_gai_family,
+        _read(_socket_util, "HAS_IPV6"),
+    )
+
+
+def tls_layers(sock: Any) -> list[ssl.SSLSocket]:
+    """There are two behind an HTTPS proxy."""
+    return [sock.sslobj, sock.socket] if hasattr(sock, "sslobj") else [sock]
+
+
+def has_unread_bytes(sock: Any) -> bool:
+    """Bytes that TLS has already taken from the kernel, where polling cannot see them."""
+    if hasattr(sock, "sslobj"):
+        return any((sock.sslobj.pending(), sock.incoming.pending, sock.socket.pending()))
+    return bool(sock.pending())
+
+
+def verified_chain(layer: ssl.SSLSocket) -> list[str]:
+    """As PEM. It cannot be seen before Python 3.10."""
+    get_chain = _read(_read(layer, "_sslobj"), "get_verified_chain")
+    chain = get_chain() if get_chain else None
+    return [certificate.public_bytes() for certificate in chain or ()]
+
+
+def replace_shutdown(response: object, shutdown: Callable[[int], None]) -> None:
+    """From urllib3 2.3, a response can shut its socket down."""
+    attributes = vars(response)
+    if attributes.get("_sock_shutdown"):
+        attributes["_sock_shutdown"] = shutdown
+
+
+# Pools
+
+_STOCK_POOLS = (
+    ("urllib3.connectionpool", "HTTPSConnectionPool"),
+    ("urllib3.contrib.socks", "SOCKSHTTPSConnectionPool"),
+)
+
+
+def is_stock_pool(cls: type) -> bool:
+    return (cls.__module__, cls.__name__) in _STOCK_POOLS
+
+
+def goes_through_proxy(pool: HTTPSConnectionPool) -> bool:
+    return pool.proxy is not None or "_socks_options" in pool.conn_kw
+
+
+def host_of(pool: object) -> str:
+    return _read(pool, "host") or ""
+
+
+def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
+    """A TLS setting of the pool's that did not come from `verify` and `cert`."""
+    settings = {**vars(pool), **pool.conn_kw}
+    for name in ADAPTER_ARGUMENTS:
+        value = settings.get(name)
+        if value is not None and value is not preloaded:
+            return name
+    config = pool.conn_kw.get("proxy_config")
+    if config is not None:
+        context, is_forwarding, *checks = config
+        if is_forwarding or any(value is not None for value in (context, *checks)):
+            return "TLS options for the proxy"
+    return None
+
+
+def slots_of(pool: HTTPSConnectionPool) -> MutableSequence[HTTPSConnection | None]:
+    """The idle connections, newest last. None stands for a free place."""
+    return getattr(pool.pool, "queue", [])  # A closed pool has no queue.
+
+
+def mutex_of(pool: HTTPSConnectionPool) -> _thread.LockType:
+    """gevent's queue has none and needs none, so there a new lock stands in."""
+    return _read(pool.pool, "mutex") or _thread.allocate_lock()
+
+
+# requests
+
+
+def adapter_class() -> type[HTTPAdapter] | None:
+    """None until the program has imported requests."""
+    cls: type[HTTPAdapter] | None = _read(sys.modules.get("requests.adapters"), "HTTPAdapter")
+    return cls
 
 
 @functools.lru_cache(maxsize=None)
-def pool_getter() -> str:
+def _pool_getter() -> str:
     """What HTTPAdapter.send gets its pool from: from 2.32.2, in 2.32.0 and 2.32.1, and before."""
-    names = ("get_connection_with_tls_context", "_get_connection", "get_connection")
-    adapter = sys.modules["requests.adapters"].HTTPAdapter
-    return next((name for name in names if hasattr(adapter, name)), names[0])
+    for name in ("get_connection_with_tls_context", "_get_connection"):
+        if hasattr(adapter_class(), name):
+            return name
+    return "get_connection"
+
+
+def own_pool_getter(adapter: HTTPAdapter) -> str | None:
+    """The name of the method that chooses the pool, unless it is requests' own."""
+    name = _pool_getter()
+    return None if module_of(_read(adapter, name)) == "requests.adapters" else name
+
+
+def manager_of(adapter: HTTPAdapter) -> object:
+    return _read(adapter, "poolmanager")  # A subclass need not make one.
 
 
 def default_bundle() -> str:
     names = sys.modules["requests.adapters"].__dict__
-    path, unzip = names.get("DEFAULT_CA_BUNDLE_PATH"), names.get("extract_zipped_paths")
-    return str(unzip(path) if unzip else path) if path else ""  # It unzips up to 2.32.
+    path = names.get("DEFAULT_CA_BUNDLE_PATH")
+    if not path:
+        return ""
+    unzip: Callable[[str], str] = names.get("extract_zipped_paths", str)  # Up to 2.32.
+    return str(unzip(path))
 
 
 def preloaded_context(verify: object) -> object:
     """The global context that requests 2.32.0 to 2.32.4 puts in the pool for `verify`."""
-    names = sys.modules["requests.adapters"].__dict__
-    return names.get("_preloaded_ssl_context") if verify is True else None
+    if verify is not True:
+        return None
+    return sys.modules["requests.adapters"].__dict__.get("_preloaded_ssl_context")
 
 
-def mix_in(instance: object, mixin: type) -> None:
-    """Make `instance` one of a real subclass. Nothing else that has its class is affected."""
-    # Not by assignment, which vcrpy's stub would pass on to the connection that it wraps.
-    object.__setattr__(instance, "__class__", _subclass(original_class(instance), mixin))
-
-
-@functools.lru_cache(maxsize=64)
-def _subclass(base: type, mixin: type) -> type:
-    # A mixin with a parent of its own goes directly above that parent, below other subclasses.
-    is_below = mixin.__base__ not in (base, object) and issubclass(base, mixin.__mro__[1])
-    bases = (base, mixin) if is_below else (mixin, base)
-    return type(base.__name__, bases, {"_cachedssl_base": base})  # urllib3's messages name it.
-
-
-def original_class(instance: object) -> type:
-    """The class that `instance` had before cachedssl gave it a subclass."""
-    base: type = type(instance).__dict__.get("_cachedssl_base") or type(instance)
-    return base
-
-
-def requests_ssl_error(message: str) -> Exception:
-    from requests.exceptions import SSLError
-
-    return SSLError(message)
+def may_be_live(response: Any) -> bool:
+    """False for an answer from an HTTP cache, or from a mock that has replaced HTTPAdapter.send."""
+    if _read(response, "from_cache"):
+        return False
+    if module_of(_read(adapter_class(), "send")) == "requests.adapters":
+        return True
+    return _read(response.raw, "_pool") is not None

@@ -3,11 +3,11 @@
 REMOVE_THE_PATCH = "Remove that patch if it is not needed."
 
 
-class Refused(Exception):
+class ContextError(Exception):
     """No context can be had. Callers get an SSLError."""
 
 
-class BadFile(Refused):
+class BadFile(ContextError):
     """The fault is in `paths`, and may pass if they are being rewritten."""
 
     def __init__(self, message: str, *paths: str) -> None:
@@ -19,9 +19,24 @@ class MissingFile(BadFile):
     """Callers get a plain OSError, as from stock requests."""
 
 
-class Uncacheable(Refused):
+class Uncacheable(ContextError):
     """Only urllib3's own load, once per connection, is sure to give stock's verdict."""
 
     def __init__(self, reason: str, remedy: str, *, is_process_wide: bool = False) -> None:
         super().__init__(reason)
-        self.remedy, self.is_process_wide = remedy, is_process_wide
+        self.remedy = remedy
+        self.is_process_wide = is_process_wide
+
+
+class Unshareable(Uncacheable):
+    """cachedssl can build the context, but it may serve one connection only."""
+
+
+def cannot_apply(option: str, reason: object) -> str:
+    return f"cachedssl cannot apply {option} here: {reason}."
+
+
+def requests_ssl_error(message: str) -> Exception:
+    from requests.exceptions import SSLError  # A program that uses urllib3 alone never gets here.
+
+    return SSLError(message)

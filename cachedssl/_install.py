@@ -6,18 +6,30 @@
 from __future__ import annotations
 
 import functools
-import sys
-from typing import Any, Callable, ContextManager, Iterator
+from typing import TYPE_CHECKING, ContextManager
 
-from . import _compat, _connect, _queues, _verify
+from . import _compat
+from ._compat import HTTPSConnection
+from ._connection.choose import choose
+from ._connection.connect import connect
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
+from ._patches import Function, Hook, bind, module_of
+from ._request import closing
+from ._request.current import Cert, Verify
 from ._tls.cache import ContextCache
+from ._verifiers import close_shared_connections, verifier_for
+
+if TYPE_CHECKING:
+    from requests.adapters import HTTPAdapter
+    from urllib3 import HTTPSConnectionPool
 
 
 class _Installation:
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.verifier = verifier_for(options, __name__)
+        self.choose = functools.partial(choose, options.cache)
         self.holders = 0
 
 
@@ -60,17 +72,22 @@ def install(
     The options are CachedSSLAdapter's. Calling again with different ones raises RuntimeError.
     """
     options = check_options(
-        cache, None, None, share_connections, idle_timeout, share_tunnels, max_age
+        cache=cache,
+        share_connections=share_connections,
+        idle_timeout=idle_timeout,
+        share_tunnels=share_tunnels,
+        max_age=max_age,
     )
+    installation = _Installation(options)
     with lock:
-        installation = None if _current is _launcher else _current
-        if installation is None or (installation.options != options and not is_installed()):
-            installation = _Installation(options)
-        elif installation.options != options:
-            raise RuntimeError(
-                f"cachedssl is already installed with conflicting options: "
-                f"{installation.options!r}. Call uninstall() first."
-            )
+        if _current is not None and _current is not _launcher:
+            if _current.options == options:
+                installation = _current
+            elif is_installed():
+                raise RuntimeError(
+                    f"cachedssl is already installed with conflicting options: "
+                    f"{_current.options!r}. Call uninstall() first."
+                )
         _switch_to(installation)
         return _Hold(installation)
 
@@ -78,9 +95,10 @@ def install(
 def install_for_launcher(share_connections: bool, is_first_call: bool) -> None:
     """Called once urllib3 has been imported, and again once requests has."""
     global _launcher
+    installation = _Installation(check_options(share_connections=share_connections))
     with lock:
         if is_first_call:
-            _launcher = _Installation(check_options(share_connections=share_connections))
+            _launcher = installation
         _switch_to(_current or _launcher)
 
 
@@ -95,71 +113,62 @@ def uninstall() -> None:
 
 def is_installed() -> bool:
     """Whether install() is in force. It is not while another patch has displaced its hooks."""
-    adapter = sys.modules["requests.adapters"].HTTPAdapter
-    is_removed = _compat.module_of(vars(_compat.CONNECTION).get("connect")) == "urllib3.connection"
-    return _current is not None and _is_hook(vars(adapter).get("cert_verify")) and not is_removed
-
-
-def close_shared_connections() -> None:
-    if idle := sys.modules.get("cachedssl._sharing.idle"):
-        idle.close()
+    if _current is None or not _cert_verify_hook().is_outermost:
+        return False
+    return module_of(_connect_hook().current) != "urllib3.connection"
 
 
 def _switch_to(installation: _Installation | None) -> None:
     global _current
     _current = installation
-    for owner, name, make_hook in _hooks():
-        method = vars(owner).get(name)
-        if installation and method and not _is_hook(method):
-            setattr(owner, name, functools.wraps(method)(make_hook(method)))
-        elif not installation and _is_hook(method):  # Otherwise it is someone's later patch.
-            setattr(owner, name, method.__wrapped__)
-
-
-def _hooks() -> Iterator[tuple[Any, str, Callable[[Any], Any]]]:
+    hooks = []
     if not _compat.URLLIB3_FUTURE:
-        yield _compat.CONNECTION, "connect", _hook_connect
-    if adapter := getattr(sys.modules.get("requests.adapters"), "HTTPAdapter", None):
-        yield adapter, "cert_verify", _hook_cert_verify
-        yield adapter, "close", _hook_close
-
-
-def _hook_connect(original: Any) -> Any:
-    def connect(self: Any) -> None:
-        stock, installation = _bind(original, self), _current
+        hooks.append(_connect_hook())
+    if _compat.adapter_class() is not None:
+        hooks.append(_cert_verify_hook())
+        hooks.append(Hook(_compat.adapter_class(), "close", _wrap_close))
+    for hook in hooks:
         if installation is None:
-            return stock()
-        _connect.connect(self, stock, installation.options.cache)
-
-    return connect
-
-
-def _hook_cert_verify(original: Any) -> Any:
-    def cert_verify(self: Any, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        stock, installation = _bind(original, self), _current
-        if installation is None or hasattr(self, "_cachedssl_options"):  # It keeps its own.
-            return stock(conn, url, verify, cert)
-        _verify.cert_verify(self, installation.options, __name__, stock, conn, url, verify, cert)
-
-    return cert_verify
+            hook.remove()
+        else:
+            hook.add()
 
 
-def _hook_close(original: Any) -> Any:
-    def close(self: Any) -> None:
-        _queues.close_idle_connections(self)
-        _bind(original, self)()
-
-    return close
+def _connect_hook() -> Hook:
+    return Hook(HTTPSConnection, "connect", _wrap_connect)
 
 
-def _is_hook(method: object) -> bool:
-    return _compat.module_of(method) == __name__
+def _cert_verify_hook() -> Hook:
+    return Hook(_compat.adapter_class(), "cert_verify", _wrap_cert_verify)
 
 
-def _bind(original: Any, instance: object) -> Callable[..., None]:
-    """As attribute access would. An earlier patch need not be a function."""
-    is_descriptor = hasattr(original, "__get__")
-    bound: Callable[..., None] = (
-        original.__get__(instance, type(instance)) if is_descriptor else original
-    )
-    return bound
+def _wrap_connect(original: Function) -> Function:
+    def hook(self: HTTPSConnection) -> None:
+        stock, installation = bind(original, self), _current
+        if installation is None:
+            stock()
+        else:
+            connect(self, stock, installation.choose)
+
+    return hook
+
+
+def _wrap_cert_verify(original: Function) -> Function:
+    def hook(
+        self: HTTPAdapter, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert
+    ) -> None:
+        stock, installation = bind(original, self), _current
+        if installation is None or hasattr(self, "_cachedssl_verifier"):  # It keeps its own.
+            stock(conn, url, verify, cert)
+        else:
+            installation.verifier.cert_verify(self, stock, conn, url, verify, cert)
+
+    return hook
+
+
+def _wrap_close(original: Function) -> Function:
+    def hook(self: HTTPAdapter) -> None:
+        closing.close_idle_connections(_compat.manager_of(self))
+        bind(original, self)()
+
+    return hook

@@ -6,13 +6,17 @@ import _thread
 import os
 import time
 from collections import OrderedDict
-from typing import Callable, Hashable, TypeVar
 
-K = TypeVar("K")
-V = TypeVar("V")
+TYPE_CHECKING = False  # The report imports this module at exit, where typing cannot be imported.
+if TYPE_CHECKING:
+    from typing import Callable, Hashable, TypeVar
+
+    K = TypeVar("K")
+    V = TypeVar("V")
 
 # Guards every table in the package. Nothing sleeps, logs or does I/O while holding it, so a native
-# lock cannot stall gevent's hub. Reentrant, because a finalizer can run at any allocation.
+# lock cannot stall gevent's hub. Reentrant, because a finalizer or a signal handler can run at any
+# point. For the same reason, no table is iterated over in place.
 lock = _thread.RLock()
 
 _POLL_SECONDS = 0.005
@@ -26,10 +30,14 @@ _forking: set[int] = set()
 
 def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> list[K]:
     """Store `value` as the most recently used, and return the keys that made room for it."""
+    dropped = []
     with lock:
+        table.pop(key, None)
         table[key] = value
-        table.move_to_end(key)
-        return [table.popitem(last=False)[0] for _ in range(len(table) - limit)]
+        while len(table) > limit:
+            oldest, _ = table.popitem(last=False)
+            dropped.append(oldest)
+    return dropped
 
 
 def single_flight(key: Hashable, load: Callable[[], V]) -> V:
@@ -54,7 +62,10 @@ def single_flight(key: Hashable, load: Callable[[], V]) -> V:
 
 def _try_claim(key: Hashable, claim: _thread.LockType) -> bool:
     with lock:
-        if _forking or (key in _claims and _claims[key].locked()):
+        if _forking:
+            return False
+        holder = _claims.get(key)
+        if holder is not None and holder.locked():
             return False
         _claims[key] = claim
         return True

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from types import SimpleNamespace
+
+from ._locking import lock
+from ._reporting import counts
+from ._reporting.counts import Bypass as Bypass  # Stored reports name it in this module.
 
 # No dataclass, and no import that could make one: this module can be imported at exit, where
 # running generated code makes the interpreter forget that it has to die of Ctrl-C.
-
-
-class Bypass(SimpleNamespace):
-    count: int
-    source: str  # The adapter's or connection's class.
-    host: str
-    remedy: str
 
 
 class Report(SimpleNamespace):
@@ -52,17 +48,14 @@ class Report(SimpleNamespace):
 
 def report() -> Report:
     """A snapshot for the whole process, over every cache. Print it to read it."""
-    counts = dict.fromkeys(
-        ("loads", "loads_saved", "connections_reused", "evictions", "reloads"), 0
+    result = Report(
+        loads=0, loads_saved=0, seconds_saved=0.0, connections_reused=0, evictions=0, reloads=0
     )
-    result = Report(**counts, seconds_saved=0.0, bypassed={})
-    if events := sys.modules.get("cachedssl._events"):  # Without it, nothing has happened.
-        with events.lock:
-            vars(result).update(events.totals)
-            for reason, (count, source, host, remedy) in events.bypasses.items():
-                result.bypassed[reason] = Bypass(
-                    count=count, source=source, host=host, remedy=remedy
-                )
+    with lock:
+        vars(result).update(counts.totals)
+        result.bypassed = {
+            reason: Bypass(**vars(bypass)) for reason, bypass in list(counts.bypasses.items())
+        }
     return result
 
 

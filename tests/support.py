@@ -3,6 +3,7 @@
 import datetime
 import gc
 import hashlib
+import itertools
 import os
 import signal
 import ssl
@@ -233,3 +234,28 @@ def outcome(action, *args, **kwargs):
         return action(*args, **kwargs)
     except Exception as error:
         return type(error).__name__
+
+
+def at_each_line(paths, act, action):
+    """Run `action` again and again, with `act` at one line after another of the files in `paths`.
+
+    That is what a signal handler or another thread can do. Returns how many lines there were.
+    """
+    previous = sys.gettrace()
+    for step in itertools.count():
+        lines = itertools.count()
+
+        def trace(frame, event, argument, step=step, lines=lines):
+            if not any(part in frame.f_code.co_filename for part in paths):
+                return None
+            if event == "line" and next(lines) == step:
+                act()
+            return trace
+
+        sys.settrace(trace)
+        try:
+            action()
+        finally:
+            sys.settrace(previous)
+        if next(lines) <= step:
+            return step

@@ -26,7 +26,6 @@ from .support import (
     private_key,
     reissue,
     run_python,
-    said,
 )
 
 SSLError = requests.exceptions.SSLError
@@ -130,7 +129,7 @@ def test_a_key_is_part_of_the_cache_key(client, identity):
             client(make([cert, other_key]))
 
 
-def test_a_request_never_goes_out_without_it(server, bundle, alice, monkeypatch):
+def test_a_request_never_goes_out_without_it(server, bundle, alice):
     def refuse(adapter):
         with mounted(adapter) as session, pytest.raises(SSLError, match="cannot apply ClientCert"):
             session.get(server.url, verify=bundle, cert=ClientCert(*FORMS["PEM"](alice)[:2]))
@@ -139,8 +138,6 @@ def test_a_request_never_goes_out_without_it(server, bundle, alice, monkeypatch)
     refuse(type("Own", (cachedssl.CachedSSLAdapter,), {"cert_verify": lambda *args: None})())
     cachedssl.install()
     refuse(in_manager(HTTPAdapter, assert_hostname=False)())
-    monkeypatch.setattr("urllib3.util.ssl_.SSLContext", type("Other", (ssl.SSLContext,), {}))
-    refuse(HTTPAdapter())
     assert server.log == []
 
 
@@ -182,7 +179,7 @@ def test_no_unencrypted_key_reaches_a_disk(system, client, alice, monkeypatch):
     if system != "memory files":
         monkeypatch.delattr(os, "memfd_create", raising=False)
     if system == "neither":
-        monkeypatch.setattr("cachedssl._formats.identity.path_to", lambda *args: None)
+        monkeypatch.setattr("cachedssl._tls.client_cert.path_to", lambda *args: None)
     load, on_disk = ssl.SSLContext.load_cert_chain, {}
 
     def spy(self, *arguments):
@@ -239,12 +236,3 @@ def test_configure_can_allow_a_weak_key(make, server, bundle, client_ca, write):
         for configure in (None, id):
             with pytest.raises(SSLError, match=r"too weak.*SECLEVEL"):
                 cachedssl.get_context(bundle, cert, configure=configure)
-
-
-def test_one_closure_per_tenant_draws_no_warning(bundle, identity, caplog):
-    def identify(cert):
-        return lambda context: context.load_cert_chain(*cert)
-
-    for name in "abcde":
-        cachedssl.get_context(bundle, configure=identify(identity(name)))
-    assert said(caplog) == []

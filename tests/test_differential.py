@@ -5,6 +5,7 @@ import ssl
 from pathlib import Path
 
 import pytest
+import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
@@ -17,6 +18,8 @@ from .support import (
     eventually,
     needs_key_log,
     pem,
+    refused_login,
+    run_python,
     stock_fails_to_load,
     trusted_pem,
     unverified,
@@ -229,3 +232,43 @@ def test_the_adapter_has_stocks_arguments_and_defaults():
     assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in stock]
     with pytest.raises(TypeError, match="pool_size"):
         cachedssl.CachedSSLAdapter(pool_size=3)
+
+
+@refused_login
+@unverified
+def test_verify_false_completes_a_clients_chain_from_the_system_store(
+    both, server, client_ca, other_bundle, write, monkeypatch
+):
+    middle = client_ca.create_child_ca()
+    alice = middle.issue_cert("alice")
+    cert = write(alice.private_key_pem.bytes() + alice.cert_chain_pems[0].bytes())
+
+    def client(session):
+        try:
+            return session.get(server.url, verify=False, cert=cert).json()["client"]
+        except requests.ConnectionError:
+            return "refused"
+
+    for store, expected in ((write(pem(middle)), "alice"), (other_bundle, "refused")):
+        monkeypatch.setenv("SSL_CERT_FILE", store)
+        assert both(client) == expected
+
+
+@pytest.mark.skipif(not (2, 0) <= URLLIB3 <= (2, 6), reason="needs urllib3 2.0 to 2.6")
+def test_a_common_name_is_refused_where_openssl_cannot_ignore_it(serve, server, ca, bundle):
+    nameless = serve(without_alt_names(ca, ca.issue_cert("x.test", common_name="localhost")))
+    result = run_python(
+        """
+        import os, _ssl
+        del _ssl.HOSTFLAG_NEVER_CHECK_SUBJECT
+        import cachedssl, requests
+        from tests.support import trusts
+        for make in (requests.Session, cachedssl.Session):
+            urls = os.environ["URLS"].split()
+            print([trusts(make(), url, verify=os.environ["CA"]) for url in urls])
+        assert cachedssl.cache_info().misses == 1
+        """,
+        URLS=f"{server.url} {nameless.url}",
+        CA=bundle,
+    )
+    assert result.stdout.splitlines() == ["[True, False]"] * 2

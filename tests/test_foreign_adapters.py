@@ -179,7 +179,7 @@ def test_a_method_replaced_on_the_instance(base, server, bundle):
         assert not trusts(session, server.url, verify=bundle)
 
 
-def test_a_patched_context_factory_is_obeyed(session, server, bundle, monkeypatch):
+def test_a_patched_context_factory_is_obeyed(session, call, server, bundle, monkeypatch):
     create = urllib3.connection.create_urllib3_context
 
     def create_tls_1_2(*args, **kwargs):
@@ -188,5 +188,9 @@ def test_a_patched_context_factory_is_obeyed(session, server, bundle, monkeypatc
         return context
 
     assert session.get(server.url, verify=bundle).json()["version"] == "TLSv1.3"
+    assert call()["version"] == "TLSv1.3"
     monkeypatch.setattr(urllib3.connection, "create_urllib3_context", create_tls_1_2)
-    assert session.get(server.url, verify=bundle).json()["version"] == "TLSv1.2"
+    assert call()["version"] == "TLSv1.2"  # It does not borrow what was made before.
+    server.script = [lambda handler: handler.reply(Connection="close")]
+    versions = [session.get(server.url, verify=bundle).json()["version"] for _ in "ab"]
+    assert versions == ["TLSv1.3", "TLSv1.2"]  # As on stock, an open connection stays.

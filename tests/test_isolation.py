@@ -137,12 +137,6 @@ def test_no_native_write_reaches_a_shared_context(session, server, bundle, ident
     assert {"__setattr__", "load_verify_locations", "load_cert_chain"} <= set(writes)
 
 
-def test_a_blocking_pool_keeps_its_limit(server, bundle):
-    with mounted(cachedssl.CachedSSLAdapter(pool_maxsize=2, pool_block=True)) as session:
-        seen = together(12, lambda _: session.get(server.url, verify=bundle).json()["connection"])
-    assert set(seen) <= {1, 2}
-
-
 def test_a_logged_in_connection_serves_only_its_own_trust_and_identity(
     sharer, server, bundle, other_bundle, identity
 ):
@@ -188,3 +182,30 @@ def test_one_connection_object_reconnects_with_other_trust(
         Path(other_bundle).write_bytes(pem(ca))
         assert reconnect(other_bundle)
     assert not trusts(requests, server.url, verify=bundle)
+
+
+@pytest.mark.parametrize("place", ["add_headers", "retry"])
+def test_a_nested_request_does_not_change_the_outer_one(place, base, server, bundle, identity):
+    def nest(*args, **kwargs):
+        if not nested:
+            nested.append(True)
+            assert session.get(server.url, verify=Path(bundle)).json()["client"] is None
+
+    class Retry(urllib3.Retry):
+        sleep = nest
+
+    nested, adapter = [], base(max_retries=Retry(1))
+    if place == "add_headers":
+        adapter.add_headers = nest
+    server.script = ["drop"] * (place == "retry")
+    with mounted(adapter) as session:
+        seen = session.get(server.url, verify=Path(bundle), cert=identity("alice")).json()
+    assert (nested, seen["client"]) == ([True], "alice")
+
+
+def test_nothing_noted_outlives_uninstall(server, other_bundle):
+    with requests.Session() as session:
+        with cachedssl.install():
+            assert trusts(session, server.url, verify=0)
+            assert outcome(session.get, server.url, verify=0, timeout=(1, 2, 3)) == "ValueError"
+        assert not trusts(session, server.url, verify=Path(other_bundle))

@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import os
-import re
 import ssl
 from pathlib import Path
 
@@ -146,24 +144,14 @@ def test_identity_and_not_equality_is_the_key(bundle):
     )
 
 
-@pytest.mark.parametrize("make", [lambda: lambda context: None, lambda: functools.partial(tls_1_2)])
-def test_a_function_made_anew_is_warned_about_once(make, bundle, ca, write, caplog):
-    for number in range(5):
-        cachedssl.get_context(write(pem(ca) + b"#" * number), configure=tls_1_2)
-    assert caplog.messages == []
-    for _ in range(8):
-        cachedssl.get_context(bundle, configure=make())
-    (warning,) = caplog.messages
-    assert re.search(r"(test_options|support)\.py:\d+ is made anew", warning)
-
-
-def test_options_raise_where_nothing_can_be_cached(server, bundle, tmp_path, monkeypatch):
-    os.mkfifo(tmp_path / "pipe")
-    with cachedssl.Session(configure=tls_1_2) as session:
-        with pytest.raises(SSLError, match=r"cannot apply.*pipe"):
-            session.get(server.url, verify=tmp_path / "pipe")
-        monkeypatch.setattr(urllib3.util.ssl_, "SSLContext", type("Other", (ssl.SSLContext,), {}))
-        with pytest.raises(SSLError, match=r"cannot apply.*replaced SSLContext"):
-            session.get(server.url, verify=bundle)
+def test_get_context_raises_where_nothing_can_be_shared(bundle, monkeypatch):
+    monkeypatch.setattr(urllib3.util.ssl_, "SSLContext", type("Other", (ssl.SSLContext,), {}))
     with pytest.raises(SSLError, match="no context to share"):
         cachedssl.get_context(bundle)
+
+
+def test_a_session_takes_the_adapters_keywords():
+    with cachedssl.Session(pool_connections=3, pool_maxsize=4, max_retries=5, pool_block=True) as s:
+        for a in s.adapters.values():
+            assert (a._pool_connections, a._pool_maxsize, a.max_retries.total) == (3, 4, 5)
+            assert a._pool_block

@@ -1,6 +1,7 @@
 """A context that an adapter brings stays its own, and loads each CA file once."""
 
 import ssl
+import threading
 import weakref
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from urllib3.util.ssl_ import create_urllib3_context
 import cachedssl
 
 from .support import (
+    URLLIB3,
     collect_garbage,
     crl_pem,
     der,
@@ -37,12 +39,16 @@ def get(base):
     return get
 
 
-def test_the_cipher_recipe_loads_once_per_context(get, serve, other_server, bundle, loads):
+def test_the_cipher_recipe_loads_once_per_context(base, get, serve, other_server, bundle, loads):
     server = serve(maximum_version=ssl.TLSVersion.TLSv1_2)
+
+    def cipher(context):  # Not through `get`, so that a failure shows its cause.
+        with mounted(in_manager(base, ssl_context=context)()) as session:
+            return session.get(server.url, verify=bundle).json()["cipher"]
+
     for _ in range(2):
         context = create_urllib3_context(ciphers=CIPHER)
-        seen = together(10, lambda _, c=context: get(c, server.url, verify=bundle))
-        assert {answer["cipher"] for answer in seen} == {CIPHER}
+        assert together(10, lambda _, c=context: cipher(c)) == [CIPHER] * 10
         assert get(context, other_server.url, verify=bundle) == "SSLError"
     assert loads == [bundle] * 2
     assert type(context) is ssl.SSLContext
@@ -134,3 +140,23 @@ def test_a_shared_context_takes_only_what_it_holds(ca, other_ca, client_ca, bund
         with pytest.raises(RuntimeError, match="shared"):
             context.load_verify_locations(**source)
     assert set(context.get_ca_certs(binary_form=True)) == {der(ca), der(other_ca)}
+
+
+@pytest.mark.skipif(URLLIB3 < (1, 26), reason="urllib3 1.25 sets no ALPN list")
+def test_its_alpn_list_is_not_rewritten_under_a_handshake(get, server, bundle, monkeypatch):
+    context, writes = create_urllib3_context(), []
+    wrap, write = ssl.SSLContext.wrap_socket, ssl.SSLContext.set_alpn_protocols
+    barrier = threading.Barrier(3)
+
+    def wrap_together(self, *args, **kwargs):
+        if self is context:
+            barrier.wait(30)
+        return wrap(self, *args, **kwargs)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ssl.SSLContext, "wrap_socket", wrap_together)
+        patch.setattr(ssl.SSLContext, "set_alpn_protocols", lambda *a: writes.append(write(*a)))
+        seen = together(3, lambda _: get(context, server.url, verify=bundle)["alpn"])
+    assert (seen, len(writes)) == (["http/1.1"] * 3, 1)
+    context.set_alpn_protocols(["x-test"])  # As on stock, urllib3's list replaces it.
+    assert get(context, server.url, verify=bundle)["alpn"] == "http/1.1"

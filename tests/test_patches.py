@@ -114,13 +114,14 @@ def rename_context_class(monkeypatch):
 
 
 def add_a_setting(monkeypatch):
-    init = CONNECTION.__init__
+    new_conn = urllib3.HTTPSConnectionPool._new_conn
 
-    def __init__(self, *args, **kwargs):
-        init(self, *args, **kwargs)
-        self.ssl_curves = ["x25519"]
+    def with_curves(self):
+        conn = new_conn(self)
+        conn.ssl_curves = ["x25519"]
+        return conn
 
-    monkeypatch.setattr(CONNECTION, "__init__", __init__)
+    monkeypatch.setattr(urllib3.HTTPSConnectionPool, "_new_conn", with_curves)
 
 
 SEAMS = {

@@ -10,15 +10,14 @@ import urllib3
 from urllib3.util.ssl_ import create_urllib3_context
 
 import cachedssl
-from cachedssl import _events
+from cachedssl._reporting import counts
 
 from .support import in_child, in_manager, mounted, outcome, pem, said, trusts, unverified
 
 
 @pytest.fixture(autouse=True)
 def _fresh_counts():
-    _events.totals.clear()
-    _events.bypasses.clear()
+    counts.reset()
 
 
 def test_it_counts_real_loads_over_every_cache(server, other_server, bundle, loads):

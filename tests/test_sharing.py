@@ -1,12 +1,18 @@
 """share_connections=True."""
 
+import errno
+import http.client
 import socket
+import ssl
 import threading
 import time
+import types
 from pathlib import Path
 
 import pytest
 import requests
+import socks
+import urllib3
 
 import cachedssl
 from cachedssl._sharing import idle as _idle
@@ -314,3 +320,77 @@ def test_bad_sharing_options_fail_at_once(make):
         make(share_tunnels=True)
     with pytest.raises(ValueError, match="max_age"):
         make(share_connections=True, max_age=0)
+
+
+def test_an_attribute_that_differs_on_every_pool_is_named(call, monkeypatch, caplog):
+    init, numbers = urllib3.HTTPSConnectionPool.__init__, iter([1, 1, 2, 3])
+
+    def with_pin(self, *args, **kwargs):
+        init(self, *args, **kwargs)
+        self._tracer_pin = next(numbers)
+
+    monkeypatch.setattr(urllib3.HTTPSConnectionPool, "__init__", with_pin)
+    assert ([call()["connection"] for _ in "ab"], said(caplog)) == ([1, 1], [])
+    assert [call()["connection"] for _ in "ab"] == [2, 3]
+    (message,) = said(caplog)
+    assert message.startswith("Not sharing: the pools differ in an unknown attribute, _tracer_pin")
+
+
+@pytest.mark.parametrize("seam", ["socket", "create_connection", "_new_conn"])
+def test_a_route_that_a_patch_chooses_is_not_shared(seam, call, proxy, monkeypatch, caplog):
+    def through_socks(address, *args, **kwargs):
+        sock = socks.socksocket()
+        sock.connect(address)
+        return sock
+
+    first, second = proxy("socks5"), proxy("socks5")
+    assert call()["connection"] == 1
+    with monkeypatch.context() as patch:
+        if seam == "socket":
+            # In urllib3's view alone, since the test's own servers use sockets too.
+            view = types.SimpleNamespace(**{**vars(socket), "socket": socks.socksocket})
+            patch.setattr(urllib3.util.connection, "socket", view)
+        elif seam == "create_connection":
+            patch.setattr(urllib3.util.connection, seam, through_socks)
+        else:
+            owner = urllib3.connection.HTTPConnection
+            patch.setattr(owner, seam, lambda conn: through_socks((conn.host, conn.port)))
+        for relay in (first, second, first):
+            patch.setattr(socks.socksocket, "default_proxy", None)
+            socks.set_default_proxy(socks.SOCKS5, "127.0.0.1", relay.port)
+            call()
+    assert (len(first.log), len(second.log), call()["connection"]) == (2, 1, 1)
+    (message,) = said(caplog)
+    assert "the route is unknown" in message
+
+
+def test_another_resolver_does_not_borrow_from_the_last(call, monkeypatch):
+    assert call()["connection"] == 1
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: resolve(*args))
+    assert [call()["connection"] for _ in "ab"] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError("deadline"),
+        ConnectionError("deadline"),
+        OSError(errno.EINTR, "x"),
+        ssl.SSLError("x"),
+    ],
+)
+def test_an_error_that_is_not_the_peers_is_not_followed_by_a_resend(
+    error, call, server, monkeypatch
+):
+    def interrupt(self):
+        assert eventually(lambda: len(server.log) == 2)
+        monkeypatch.undo()
+        raise error
+
+    call()
+    monkeypatch.setattr(http.client.HTTPResponse, "begin", interrupt)
+    with pytest.raises(requests.ConnectionError):
+        call("wait")
+    server.gate.set()
+    assert len(server.log) == 2

@@ -1,1 +1,1 @@
-"""Reads what OpenSSL does not take as it is. A sound PEM file needs none of this."""
+"""Bytes to bytes, for what OpenSSL does not take as it is. It never sees a context or a file."""

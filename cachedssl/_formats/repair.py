@@ -61,6 +61,14 @@ def apparent_certificates(data: bytes) -> set[bytes]:
     return found - {b""}
 
 
+def has_restriction(data: bytes) -> bool:
+    """Whether it has a CRL or trust settings. One that is commented out does not count."""
+    for match in re.finditer(rb"-----BEGIN (TRUSTED CERTIFICATE|X509 CRL)", data):
+        if data[match.start() - 1 : match.start()] in (b"", b"\n", b"\xbf"):
+            return True
+    return False
+
+
 def why_no_identity(data: bytes, label: str) -> str | None:
     """Why a client's file has no `label` block that OpenSSL can read, if it has none."""
     if der.looks_like_der(data):

@@ -21,7 +21,7 @@ _PER_REQUEST_SCHEMES = {
     *("sharedkey", "sharedkeylite", "sharedaccesssignature"),
 }
 _REQUEST_FIELD = re.compile(
-    rb"\n(?:proxy-)?(authorization|connection|content-length|transfer-encoding)\s*:(.*)"
+    r"\n(?:proxy-)?(authorization|connection|content-length|transfer-encoding)\s*:(.*)"
 )
 _RESPONSE_FIELDS = {"connection", "keep-alive", "content-length", "transfer-encoding"}
 # A server need not read the body of these (RFC 9110, 9.3), and may take it for the next request.
@@ -30,135 +30,162 @@ _LAST_CHUNK = b"0\r\n\r\n"
 
 
 class Exchange:
-    def __init__(self, method: str, is_chunked: bool, on_failure: Callable[[], None]) -> None:
-        self.method, self.is_chunked, self._on_failure = method, is_chunked, on_failure
-        self.response: HTTPResponse | None = None
-        self.answered_at = 0.0
-        self._fields: dict[str, list[str]] | None = None  # None until the head has been seen.
-        self._body_size, self._is_last_chunk_sent, self._is_sent = 0, False, True
-        self._reader: _Reader | None = None
-        self._answer: dict[str, str] = {}  # The response's fields, each with all of its values.
+    is_answered = False  # Whether any byte of an answer has come.
 
-    def watch(self, conn: Any) -> None:
+    _request_fields: dict[str, list[str]] | None = None  # None until the head has been seen.
+    _body_size = 0
+    _is_last_chunk_sent = False
+    _is_sent = True
+    _response: HTTPResponse | None = None
+    _reader: _Reader | None = None
+    _answered_at = 0.0
+
+    def __init__(
+        self, method: str, is_chunked: bool, on_failure: Callable[[], None] | None = None
+    ) -> None:
+        self._method = method
+        self._is_chunked = is_chunked
+        self._on_failure = on_failure
+        self._response_fields: dict[str, str] = {}  # Each with all of its values.
+
+    def send(self, send: Callable[[Any], None], data: object) -> None:
         """See the bytes that are sent, whoever added a header and however it was passed."""
-        send, response_class = type(conn).send, type(conn).response_class
+        was_sent = self._is_sent
+        self._is_sent = False  # urllib3 ignores a broken pipe.
+        if not isinstance(data, (bytes, bytearray, memoryview)):
+            was_sent = False
+        elif self._request_fields is None:
+            self._request_fields = _fields_in(bytes(data))
+        else:
+            self._body_size += memoryview(data).nbytes
+            self._is_last_chunk_sent = data == _LAST_CHUNK
+        send(data)
+        self._is_sent = was_sent
 
-        def watch_send(data: Any) -> None:
-            was_sent, self._is_sent = self._is_sent, False  # urllib3 ignores a broken pipe.
-            if self._fields is None:
-                self._fields = {}
-                for name, value in _REQUEST_FIELD.findall(bytes(data).lower()):
-                    self._fields.setdefault(name.decode(), []).append(
-                        value.decode("latin-1").strip()
-                    )
-            elif isinstance(data, (bytes, bytearray, memoryview)):
-                self._body_size += memoryview(data).nbytes
-                self._is_last_chunk_sent = data == _LAST_CHUNK
-            else:
-                was_sent = False
-            send(conn, data)
-            self._is_sent = was_sent
+    def watch(self, response: HTTPResponse) -> None:
+        self._response = response
+        self._reader = _Reader(response.fp.detach(), self._on_failure)
+        response.fp = self._reader
 
-        def watch_response(*args: Any, **kwargs: Any) -> HTTPResponse:
-            response: HTTPResponse = response_class(*args, **kwargs)
-            self._reader = response.fp = _Reader(_Source(response.fp.detach(), self._on_failure))
-            self.response = response
-            return response
+    def end_of_head(self) -> None:
+        self._answered_at = time.monotonic()
+        if self._reader is None or self._response is None:
+            return
+        self.is_answered = self._reader.source.has_data
+        self._reader.last_line = b""
+        if self._response.headers is None:
+            return
+        fields = self._response_fields
+        for name, value in self._response.headers.raw_items():
+            name = name.lower()
+            if name in fields:
+                fields[name] += "," + value.strip().lower()
+            elif name in _RESPONSE_FIELDS:
+                fields[name] = value.strip().lower()
 
-        vars(conn).update(send=watch_send, response_class=watch_response)
-
-    def stop_watching(self, conn: Any) -> None:
-        del conn.send, conn.response_class
-        self.answered_at = time.monotonic()
-        if self._reader and self.response and self.response.headers is not None:
-            self._reader.last_line = b""
-            for name, value in self.response.headers.raw_items():
-                if (name := name.lower()) in _RESPONSE_FIELDS:
-                    joined = f"{self._answer[name]},{value}" if name in self._answer else value
-                    self._answer[name] = joined.strip().lower()
-
-    @property
-    def is_answered(self) -> bool:
-        return bool(self._reader and self._reader.source.has_data)
-
-    @property
     def may_log_in(self) -> bool:
-        if self._fields is None:
+        if self._request_fields is None:
             return True
-        schemes = {value.partition(" ")[0] for value in self._fields.get("authorization", ())}
-        return not schemes <= _PER_REQUEST_SCHEMES
+        for value in self._request_fields.get("authorization", ()):
+            scheme, _, _ = value.partition(" ")
+            if scheme not in _PER_REQUEST_SCHEMES:
+                return True
+        return False
 
-    @property
     def is_finished(self) -> bool:
         """Whether the answer was read to its end, and the connection can carry another request."""
-        response, reader = self.response, self._reader
-        if not (response and reader and reader.closed and not reader.has_leftover):
+        response, reader = self._response, self._reader
+        if response is None or reader is None:
+            return False
+        if not reader.closed or reader.has_leftover:
             return False
         # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
-        if response.status < 200 or response.status == 408 or response.will_close:
+        if response.status < 200 or response.status == 408:
             return False
-        options = [*(self._fields or {}).get("connection", ()), self._answer.get("connection", "")]
-        if any("close" in value for value in options):
+        if response.will_close or self._says_close():
             return False
-        if response.chunked and self.method != "HEAD":
+        if response.chunked and self._method != "HEAD":
             return reader.last_line == b"\r\n"
         return not response.length
 
-    @property
+    def _says_close(self) -> bool:
+        values = [self._response_fields.get("connection", ""), *self._request_values("connection")]
+        return "close" in ",".join(values)
+
+    def _request_values(self, name: str) -> list[str]:
+        return (self._request_fields or {}).get(name, [])
+
     def is_unambiguous(self) -> bool:
         """Whether the server surely agrees with us on where both messages ended."""
         return self._is_request_unambiguous() and self._is_response_unambiguous()
 
     def _is_request_unambiguous(self) -> bool:
-        fields = self._fields or {}
-        lengths, codings = fields.get("content-length"), fields.get("transfer-encoding")
-        if codings:
-            is_framed = codings == ["chunked"] and not lengths and self.is_chunked
-            is_framed = is_framed and self._is_last_chunk_sent
-        else:
-            is_framed = (lengths or ["0"]) == [str(self._body_size)]
-        may_be_unread = self._body_size and self.method in _WITHOUT_BODY
-        return self._is_sent and is_framed and self.method != "CONNECT" and not may_be_unread
+        if not self._is_sent or self._method == "CONNECT":
+            return False
+        if self._body_size and self._method in _WITHOUT_BODY:
+            return False
+        lengths = self._request_values("content-length")
+        codings = self._request_values("transfer-encoding")
+        if not codings:
+            return (lengths or ["0"]) == [str(self._body_size)]
+        if lengths or codings != ["chunked"]:
+            return False
+        return self._is_chunked and self._is_last_chunk_sent
 
     def _is_response_unambiguous(self) -> bool:
-        response = self.response
-        # The payload holds whatever followed a malformed header. 421 asks for another connection.
-        if response is None or response.msg.get_payload() or response.status == 421:
+        response = self._response
+        if response is None or response.status == 421:  # That asks for another connection.
             return False
-        length = self._answer.get("content-length", "")
-        if coding := self._answer.get("transfer-encoding", ""):
-            return coding == "chunked" and not length and response.status != 204
+        if response.msg.get_payload():  # It holds whatever followed a malformed header.
+            return False
+        length = self._response_fields.get("content-length", "")
+        coding = self._response_fields.get("transfer-encoding", "")
         if response.status == 204:
-            return length in ("", "0")
-        is_bodiless = self.method == "HEAD" or response.status == 304
-        return is_bodiless or (length.isascii() and length.isdigit())
+            return (length, coding) in (("", ""), ("0", ""))
+        if coding:
+            return (length, coding) == ("", "chunked")
+        if self._method == "HEAD" or response.status == 304:
+            return True
+        return length.isascii() and length.isdigit()
 
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""
-        if not (hint := self._answer.get("keep-alive")):
+        hint = self._response_fields.get("keep-alive")
+        if not hint:
             return float("inf")
-        timeouts = [float(text) for text in re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)]
-        seconds = min(timeouts, default=float("inf"))
-        return self.answered_at + seconds - min(1.0, seconds / 4)
+        timeouts = re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)
+        seconds = min(map(float, timeouts), default=float("inf"))
+        return self._answered_at + seconds - min(1.0, seconds / 4)
+
+
+def _fields_in(head: bytes) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = {}
+    for name, value in _REQUEST_FIELD.findall(head.decode("latin-1").lower()):
+        fields.setdefault(name, []).append(value.strip())
+    return fields
 
 
 class _Source(io.RawIOBase):
     """The socket's file, which notes whether anything arrived, and can be cut off."""
 
-    has_data = is_cut_off = False
+    has_data = False
+    is_cut_off = False
 
-    def __init__(self, raw: Any, on_failure: Callable[[], None]) -> None:
-        self._raw, self._on_failure = raw, on_failure
+    def __init__(self, raw: Any, on_failure: Callable[[], None] | None) -> None:
+        self._raw = raw
+        self._on_failure = on_failure
 
-    def readinto(self, buffer: Any) -> int | None:
+    def readinto(self, buffer: object) -> int | None:
         if self.is_cut_off:
             return 0
         try:
             size: int | None = self._raw.readinto(buffer)
         except OSError:
-            self._on_failure()
+            if self._on_failure is not None:
+                self._on_failure()
             raise
-        self.has_data = self.has_data or bool(size)
+        if size:
+            self.has_data = True
         return size
 
     def readable(self) -> bool:
@@ -172,32 +199,26 @@ class _Source(io.RawIOBase):
         super().close()
 
     @property
-    def _sock(self) -> Any:
+    def _sock(self) -> object:
         return self._raw._sock  # Programs reach the socket as fp.raw._sock.
 
 
 class _Reader(io.BufferedReader):
     """A chunked body is finished when the last line read is blank: no chunk's size line is."""
 
-    last_line, has_leftover = b"", False
+    last_line = b""
+    has_leftover = False
 
-    def __init__(self, source: _Source) -> None:
-        super().__init__(source)
-        self.source = source
+    def __init__(self, raw: io.RawIOBase, on_failure: Callable[[], None] | None) -> None:
+        self.source = _Source(raw, on_failure)
+        super().__init__(self.source)
 
     def readline(self, size: int | None = -1) -> bytes:
-        self.last_line = line = super().readline(size)
-        return line
+        self.last_line = super().readline(size)
+        return self.last_line
 
     def close(self) -> None:
         if not self.closed:
             self.source.is_cut_off = True
             self.has_leftover = bool(self.peek(1))  # Closing would discard it without a trace.
         super().close()
-
-
-def has_unread_bytes(sock: Any) -> bool:
-    """Bytes that TLS has already taken from the kernel, where polling cannot see them."""
-    if hasattr(sock, "sslobj"):  # TLS inside an HTTPS proxy's TLS.
-        return bool(sock.sslobj.pending() or sock.incoming.pending or sock.socket.pending())
-    return bool(sock.pending())

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ssl
 import time
-from typing import Any, Iterator
+from typing import Iterator, Sequence
 
+from .. import _compat
 from .._formats import der
 
 
-def first_expiry(sock: Any, client_chain: list[bytes], age: float) -> float:
+def first_expiry(sock: object, client_chain: Sequence[bytes], age: float) -> float:
     """The time at which the first certificate on either side expires, or 0 if it is unknown."""
     try:
         chain = [ssl.PEM_cert_to_DER_cert(block.decode()) for block in client_chain]
@@ -21,13 +22,8 @@ def first_expiry(sock: Any, client_chain: list[bytes], age: float) -> float:
     return min((when for when in times if when >= opened_at), default=float("inf"))
 
 
-def _peer_certificates(sock: Any) -> Iterator[bytes]:
-    layers = [sock.sslobj, sock.socket] if hasattr(sock, "sslobj") else [sock]
-    for layer in layers:  # Two, behind an HTTPS proxy.
-        if layer.context.verify_mode == ssl.CERT_NONE:
-            continue
-        yield layer.getpeercert(binary_form=True)
-        # Before Python 3.10 only the server's own certificate can be seen.
-        get_chain = getattr(layer._sslobj, "get_verified_chain", list)
-        for certificate in get_chain() or ():
-            yield ssl.PEM_cert_to_DER_cert(certificate.public_bytes())
+def _peer_certificates(sock: object) -> Iterator[bytes]:
+    for layer in _compat.tls_layers(sock):
+        if layer.context.verify_mode != ssl.CERT_NONE:
+            yield layer.getpeercert(binary_form=True) or b""
+            yield from map(ssl.PEM_cert_to_DER_cert, _compat.verified_chain(layer))

@@ -7,9 +7,11 @@ import os
 import sys
 import threading
 import time
-from typing import Any, Callable
+from typing import Callable
 
 from .._locking import lock
+from .connection import History, SharedConnection
+from .key import Key
 
 
 def _idle_limit() -> int:
@@ -26,55 +28,74 @@ _SWEEP_SECONDS = 0.25
 
 
 class Idle:
-    def __init__(self, connection: Any, key: tuple[object, ...], deadline: float) -> None:
+    __slots__ = ("connection", "deadline", "history", "key", "since")
+
+    def __init__(
+        self, connection: SharedConnection, history: History, key: Key, deadline: float
+    ) -> None:
         self.connection = connection
-        self.key = key  # Only a request with an equal key may have it. It starts with the origin.
-        self.since, self.deadline = time.monotonic(), deadline
+        self.history = history
+        self.key = key
+        self.since = time.monotonic()
+        self.deadline = deadline
 
 
-_idle: list[Idle] = []  # Oldest first.
+_idle: list[Idle] = []  # Oldest first. Whoever removes an entry owns its connection.
 _sweeper: _Sweeper | None = None
 _is_exiting = False
 
 
-def take(key: object) -> Idle | None:
-    """The most recently used, which the server is least likely to have closed."""
-    with lock:
-        for index in reversed(range(len(_idle))):
-            if _idle[index].key == key:
-                return _idle.pop(index)
+def entries() -> list[Idle]:
+    return _idle.copy()
+
+
+def remove_newest(key: Key) -> Idle | None:
+    """The server is least likely to have closed that one."""
+    for entry in reversed(entries()):
+        if entry.key == key and _remove(entry):
+            return entry
     return None
 
 
-def give(entry: Idle) -> None:
-    with lock:
-        _idle.append(entry)
-        surplus = _idle.pop(0) if len(_idle) > MAX_IDLE or _is_exiting else None
-    if surplus:
-        surplus.connection.close()
+def add(entry: Idle) -> None:
+    _idle.append(entry)
+    if len(_idle) > MAX_IDLE or _is_exiting:
+        _close(_idle[:1])
     try:
         _ensure_sweeper()
     except RuntimeError:  # No thread is to be had. Borrowers still check a connection's deadline.
         pass
     except BaseException:  # After an interrupt, nothing may be left to close them.
-        close()
+        close_all()
         raise
 
 
-def close(should_close: Callable[[Idle], bool] = lambda entry: True) -> None:
-    with lock:
-        doomed = list(filter(should_close, _idle))
-        for entry in doomed:
-            _idle.remove(entry)
-    for entry in doomed:
+def close_where(should_close: Callable[[Idle], bool]) -> None:
+    _close(list(filter(should_close, entries())))
+
+
+def _close(doomed: list[Idle]) -> None:
+    for entry in filter(_remove, doomed):
         entry.connection.close()
+
+
+def _remove(entry: Idle) -> bool:
+    """False if another thread, or a signal handler, was first."""
+    try:
+        with lock:
+            _idle.remove(entry)
+    except ValueError:
+        return False
+    return True
 
 
 def _ensure_sweeper() -> None:
     """It asks the thread itself, so no interrupt can leave a flag that says one is running."""
     global _sweeper
     with lock:
-        if _is_exiting or (_sweeper and _sweeper.thread.is_alive()):
+        if _is_exiting:
+            return
+        if _sweeper is not None and _sweeper.thread.is_alive():
             return
         sweeper = _sweeper = _Sweeper()
     sweeper.thread.start()
@@ -92,7 +113,7 @@ class _Sweeper:
         global _sweeper
         # Under gevent this is a greenlet, which survives a fork but is not the child's sweeper.
         while _sweeper is self and not self.stop.wait(_SWEEP_SECONDS):
-            close(lambda entry: time.monotonic() >= entry.deadline)
+            close_where(lambda entry: time.monotonic() >= entry.deadline)
             with lock:
                 if not _idle and _sweeper is self:
                     _sweeper = None
@@ -101,19 +122,24 @@ class _Sweeper:
 def _after_fork_in_child() -> None:
     global _sweeper
     _sweeper = None
-    close()  # This sends nothing: it closes the child's copy of each descriptor.
+    close_all()  # This sends nothing: it closes the child's copy of each descriptor.
 
 
-@atexit.register
 def _at_exit() -> None:
     global _is_exiting
-    _is_exiting, sweeper = True, _sweeper
-    close()
+    _is_exiting = True
+    sweeper = _sweeper
+    close_all()
     # A thread that has touched greenlets can crash an interpreter that is shutting down.
-    if sweeper and sweeper.thread.is_alive():
+    if sweeper is not None and sweeper.thread.is_alive():
         sweeper.stop.set()
         sweeper.thread.join(1)
 
 
+def close_all() -> None:
+    _close(entries())
+
+
+atexit.register(_at_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork_in_child)

@@ -1,233 +1,212 @@
-"""A pool that borrows connections from the process, and decides which may go back."""
+"""A pool that borrows connections from the process, and sends them back there."""
 
 from __future__ import annotations
 
-import os
+import errno
+import functools
 import socket
-import threading
-import time
-from typing import Any
+import ssl
+from http.client import RemoteDisconnected
+from typing import TYPE_CHECKING, Any, Callable, cast
 
 from urllib3.exceptions import TimeoutError as Urllib3Timeout
 
-from .. import _compat, _events, _pools, _queues
-from .._errors import Uncacheable
-from .._request import RequestTLS
-from . import idle
-from .exchange import Exchange, has_unread_bytes
-from .expiry import first_expiry
+from .. import _compat
+from .._compat import HTTPSConnection
+from .._connection.info import RequestTLS
+from .._locking import lock
+from .._reporting import events
+from .._request import queues
+from .._request.pool import Pool, prepare, request_of, reuse
+from . import idle, lending
+from .connection import History, Loan, SharedConnection
+from .exchange import Exchange
+from .key import Key, key_for, obstacle_to_sharing, unexpected_difference
 
-# A pool's other attributes, known to us or not, must be equal for it to borrow from another.
-_NOT_IN_KEY = {
-    *("pool", "num_connections", "num_requests", "timeout", "retries", "headers", "conn_kw"),
-    *("_cachedssl_last", "_cachedssl_options", "_cachedssl_is_closed", "_cachedssl_adapter"),
-    *_compat.REQUEST_ARGUMENTS,  # The request's tag stands for these.
-}
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
-
-class _Loan:
-    """What sharing knows of one connection. It is kept there, as `_cachedssl_loan`."""
-
-    key: tuple[object, ...]
-    adapter: object
-    exchange: Exchange | None = None
-    is_reused = False
-    certificates_expire_at = 0.0  # By the wall clock.
-    is_private = False  # It may be logged in or out of step, so it stays with its Session.
-
-    def __init__(self) -> None:
-        self.process, self.opened_at = os.getpid(), time.monotonic()
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
-class SharingPool(_pools.Pool):
+class SharingPool(Pool):
     """Its own queue holds only the connections that must stay with its Session."""
 
-    def _get_conn(self, timeout: float | None = None) -> Any:
-        request = _pools.noted_request(self)
-        if request is None or not _may_share(self, request):
+    _cachedssl_mixin = SharedConnection
+
+    def _get_conn(self, timeout: float | None = None) -> HTTPSConnection:
+        request = request_of(self)
+        key = None if request is None else _key_if_sharing(self, request)
+        if request is None or key is None:
             conn = super()._get_conn(timeout)
             vars(conn).pop("_cachedssl_loan", None)
             return conn
-        key = _key(self, request)
-        _queues.drop_free_places(self.pool)
-        conn = _take_private(self, request) or _borrow(self, key, request)
-        if conn is None:
-            idle.close(lambda entry: _queues.is_stale(entry.connection))
-            conn = self._new_conn()
-        else:
-            _pools.reuse(conn._cachedssl, request)
-            _reset_timeout(conn, socket.getdefaulttimeout())
-        self._start_loan(conn, getattr(conn, "_cachedssl_loan", None) or _Loan(), key)
+        conn, history = _reuse_or_connect(self, request, key)
+        history.session = self._cachedssl_session
+        vars(conn)["_cachedssl_loan"] = Loan(key, history)
         return conn
 
-    def _start_loan(self, conn: Any, loan: _Loan, key: tuple[object, ...]) -> _Loan:
-        conn._cachedssl_loan, loan.key, loan.adapter = loan, key, self._cachedssl_adapter
-        return loan
-
     def _make_request(self, conn: Any, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-        loan = getattr(conn, "_cachedssl_loan", None)
+        make_request = functools.partial(super()._make_request, conn, method, url, *args, **kwargs)
+        loan = _loan_of(conn)
         if loan is None:
-            return super()._make_request(conn, method, url, *args, **kwargs)
-        is_reused, connect_timeout = loan.is_reused, conn.timeout
-        is_bodiless = not (args or kwargs.get("body") or kwargs.get("chunked"))
-        may_resend = is_reused and is_bodiless and method in ("GET", "HEAD", "OPTIONS")
+            return make_request()
+        # Positional arguments are those of a urllib3 that we do not know.
+        loan.history.is_private |= bool(args)
+        is_chunked = bool(kwargs.get("chunked"))
+        if not loan.history.is_reused:
+            return _watched(make_request, conn, loan, Exchange(method, is_chunked))
+
+        connect_timeout = conn.timeout
         _reset_timeout(conn, connect_timeout)
+        has_body = any((args, kwargs.get("body"), is_chunked))
+        may_resend = method in _SAFE_METHODS and not has_body
+        exchange = Exchange(method, is_chunked, functools.partial(lending.close_idle_to, loan.key))
         try:
-            response = self._exchange(conn, loan, method, url, args, kwargs)
+            response = _watched(make_request, conn, loan, exchange)
             # A server that gives up on an idle connection may say 408 as our request crosses it.
-            if not (may_resend and response.status == 408):
+            if response.status != 408 or not may_resend:
                 return response
             response.close()
         except (OSError, Urllib3Timeout) as error:
-            if is_reused:
-                _close_idle_to(loan.key[0])
-            is_timeout = isinstance(error, (socket.timeout, Urllib3Timeout))
-            if not may_resend or is_timeout or loan.exchange.is_answered:
+            lending.close_idle_to(loan.key)
+            if exchange.is_answered or not may_resend or not _means_peer_closed(error):
                 raise
-        conn.close()
-        _pools.prepare(self, conn, conn._cachedssl.request)
-        conn.timeout, loan = connect_timeout, self._start_loan(conn, _Loan(), loan.key)
-        if self.proxy:
-            self._prepare_proxy(conn)
-        return self._exchange(conn, loan, method, url, args, kwargs)
-
-    def _exchange(
-        self, conn: Any, loan: _Loan, method: str, url: str, args: Any, kwargs: Any
-    ) -> Any:
-        origin, is_reused = loan.key[0], loan.is_reused
-        exchange = loan.exchange = Exchange(
-            method,
-            bool(kwargs.get("chunked")),
-            lambda: _close_idle_to(origin if is_reused else None),
-        )
-        exchange.watch(conn)
-        try:
-            return super()._make_request(conn, method, url, *args, **kwargs)
-        finally:
-            exchange.stop_watching(conn)
-            loan.is_private = loan.is_private or exchange.may_log_in or bool(args)
+        loan = _reconnect(self, conn, loan, connect_timeout)
+        return _watched(make_request, conn, loan, Exchange(method, is_chunked))
 
     def _put_conn(self, conn: Any) -> None:
-        loan = getattr(conn, "_cachedssl_loan", None)
+        loan = _loan_of(conn)
         if loan is None:
-            if conn or self.block:  # A borrower takes no place in the queue to give back.
+            if conn is not None or self.block:  # A borrower has no place in the queue to give back.
                 super()._put_conn(conn)
             return
-        exchange, loan.exchange, state = loan.exchange, None, conn._cachedssl
-        if conn.sock is None or os.getpid() != loan.process:
-            conn.close()
-        elif exchange and (not exchange.is_finished or has_unread_bytes(conn.sock)):
-            conn.sock.close()  # A reader keeps the descriptor open until it is done.
-        elif _queues.is_stale(conn):
-            conn.close()
+        with lock:  # Two threads can release one response at once.
+            was_returned, loan.is_returned = loan.is_returned, True
+        if was_returned:
+            return
+        if queues.is_stale(conn) or not lending.can_carry_another_request(conn, loan):
+            _compat.close_unused(conn)  # A reader keeps the descriptor open until it is done.
+        elif lending.is_clean(conn, loan):
+            lending.lend(conn, loan, conn._cachedssl.request.options)
         else:
-            if not loan.is_reused:
-                loan.is_reused = True
-                chain = state.loaded.client_chain if state.loaded else []
-                age = time.monotonic() - loan.opened_at
-                loan.certificates_expire_at = first_expiry(conn.sock, chain, age)
-            # Before 2.29, requests sends a chunked upload around _make_request, unseen.
-            is_clean = exchange and exchange.is_unambiguous and state.loaded
-            loan.is_private = loan.is_private or not is_clean
-            if loan.is_private or exchange is None:
-                super()._put_conn(conn)
-            else:
-                _lend(conn, loan, exchange)
+            loan.history.is_private = True
+            loan.history.is_reused = True
+            queues.drop_free_places(self)
+            super()._put_conn(conn)
 
 
-def _may_share(pool: SharingPool, request: RequestTLS) -> bool:
+def _loan_of(conn: HTTPSConnection | None) -> Loan | None:
+    return conn._cachedssl_loan if isinstance(conn, SharedConnection) else None
+
+
+def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
     if not request.options.share_connections:
-        return False
-    connection_class: Any = pool.ConnectionCls
-    if pool.block:
-        reason = "pool_block caps this pool's connections", "Leave it off to share."
-    elif (pool.proxy or "_socks_options" in pool.conn_kw) and not request.options.share_tunnels:
-        reason = (
-            "the request goes through a proxy",
-            "Pass share_tunnels=True, unless the proxy rotates addresses.",
-        )
-    elif not request.settings.environment.is_standard:
-        reason = "another library has replaced Python's TLS", "Remove it to share connections."
-    elif not (
-        _compat.is_stock_connection(connection_class)
-        and _compat.is_stock(connection_class.connect, "urllib3.connection")
-    ):
-        reason = "another library has changed how urllib3 connects", "Remove that patch to share."
-    elif any(_cannot_be_watched(file.problem) for file in request.files.values()):
-        reason = "a CA bundle or client certificate cannot be watched", "Name a regular file."
-    else:
+        return None
+    environment = _compat.current_environment()
+    obstacle = obstacle_to_sharing(pool, request, environment)
+    if obstacle is None:
+        return key_for(pool, request, environment)
+    events.not_shared(*obstacle, request.adapter_class, pool.host)
+    return None
+
+
+def _reuse_or_connect(
+    pool: SharingPool, request: RequestTLS, key: Key
+) -> tuple[HTTPSConnection, History]:
+    found = _take_private(pool, request) or _borrow(pool, request, key)
+    if found is not None:
+        conn, _ = found
+        reuse(conn._cachedssl, request)
+        _reset_timeout(conn, socket.getdefaulttimeout())
+        return found
+    idle.close_where(lambda entry: queues.is_stale(entry.connection))
+    _explain_miss(pool, request, key)
+    return prepare(pool, pool._new_conn(), request), History()
+
+
+def _take_private(
+    pool: SharingPool, request: RequestTLS
+) -> tuple[SharedConnection, History] | None:
+    def is_mine(conn: HTTPSConnection) -> bool:
+        return queues.tag_of(conn) == request.tag and _loan_of(conn) is not None
+
+    if not any(list(_compat.slots_of(pool))):
+        return None
+    queues.close_stale(pool)
+    while conn := queues.remove_newest(pool, is_mine):
+        loan = _loan_of(conn)
+        if loan is not None and not _compat.is_dropped(conn):
+            return cast(SharedConnection, conn), loan.history
+        _compat.close_unused(conn)
+    return None
+
+
+def _borrow(
+    pool: SharingPool, request: RequestTLS, key: Key
+) -> tuple[SharedConnection, History] | None:
+    entry = lending.borrow(key, request.options)
+    if entry is None:
+        return None
+    if entry.history.session is not pool._cachedssl_session:
+        events.connection_borrowed()
+    return entry.connection, entry.history
+
+
+def _explain_miss(pool: SharingPool, request: RequestTLS, key: Key) -> None:
+    for entry in idle.entries():
+        obstacle = unexpected_difference(key, entry.key)
+        if obstacle is not None:
+            events.not_shared(*obstacle, request.adapter_class, pool.host)
+            return
+
+
+def _watched(
+    make_request: Callable[[], BaseHTTPResponse],
+    conn: SharedConnection,
+    loan: Loan,
+    exchange: Exchange,
+) -> BaseHTTPResponse:
+    loan.exchange = exchange
+    loan.is_watching = True
+    try:
+        response = make_request()
+    finally:
+        loan.is_watching = False
+        exchange.end_of_head()
+        loan.history.is_private |= exchange.may_log_in()
+    _compat.replace_shutdown(response, functools.partial(conn.shut_down, loan))
+    return response
+
+
+def _reconnect(pool: SharingPool, conn: SharedConnection, loan: Loan, timeout: float) -> Loan:
+    conn.close()
+    prepare(pool, conn, conn._cachedssl.request)
+    conn.timeout = timeout
+    history = History()
+    history.session = loan.history.session
+    conn._cachedssl_loan = Loan(loan.key, history)
+    if pool.proxy is not None:
+        pool._prepare_proxy(conn)
+    return conn._cachedssl_loan
+
+
+def _means_peer_closed(error: Exception) -> bool:
+    """Any other error, such as one from a signal handler that enforces a deadline, is final."""
+    if isinstance(error, (RemoteDisconnected, ssl.SSLEOFError, ssl.SSLZeroReturnError)):
         return True
-    _events.count_unshared(*reason, request.adapter_class, pool.host)
+    if isinstance(error, ssl.SSLError):
+        return "UNEXPECTED_EOF_WHILE_READING" in str(error)  # OpenSSL 3, on older Pythons.
+    if isinstance(error, OSError):
+        return error.errno in (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
     return False
 
 
-def _cannot_be_watched(problem: Exception | None) -> bool:
-    return isinstance(problem, Uncacheable) and problem.__cause__ is None  # Not a passing shortage.
-
-
-def _key(pool: SharingPool, request: RequestTLS) -> tuple[object, ...]:
-    """The proxy, its credentials and headers, socket options and source address are all in it."""
-    settings = {
-        name: value.copy() if isinstance(value, (dict, list)) else value
-        for name, value in {**vars(pool), **pool.conn_kw}.items()
-        if name not in _NOT_IN_KEY and value is not None and value is not request.preloaded
-    }
-    # A gevent socket works only in the thread that opened it.
-    thread = threading.get_native_id() if socket.socket.__module__ != "socket" else None
-    return (pool.port, pool.host), request.tag, settings, socket.socket, thread
-
-
-def _take_private(pool: SharingPool, request: RequestTLS) -> Any:
-    def is_mine(conn: Any) -> bool:
-        return _queues.tag_of(conn) == request.tag and hasattr(conn, "_cachedssl_loan")
-
-    if not getattr(pool.pool, "queue", None):
-        return None
-    for conn in _queues.take(pool.pool, _queues.is_stale):
-        conn.close()
-    while taken := _queues.take(pool.pool, is_mine, limit=1):
-        if not _compat.connectionpool.is_connection_dropped(taken[0]):
-            return taken[0]
-        taken[0].close()
-    return None
-
-
-def _borrow(pool: SharingPool, key: object, request: RequestTLS) -> Any:
-    options = request.options
-    while entry := idle.take(key):
-        conn, loan = entry.connection, entry.connection._cachedssl_loan
-        limits = (
-            entry.deadline,
-            entry.since + options.idle_timeout,
-            loan.opened_at + options.max_age,
-        )
-        is_in_time = time.monotonic() < min(limits) and time.time() < loan.certificates_expire_at
-        if is_in_time and not _compat.connectionpool.is_connection_dropped(conn):
-            if loan.adapter is not pool._cachedssl_adapter:
-                _events.count(connections_reused=1)
-            return conn
-        conn.close()
-    return None
-
-
-def _lend(conn: Any, loan: _Loan, exchange: Exchange) -> None:
-    state, now = conn._cachedssl, time.monotonic()
-    options = state.request.options
-    deadline = min(now + options.idle_timeout, loan.opened_at + options.max_age)
-    deadline = min(deadline, exchange.server_deadline())
-    if deadline <= now:
-        conn.close()
-    else:  # The connection's own tag, which differs if a file changed as it was being made.
-        idle.give(idle.Idle(conn, (loan.key[0], state.tag, *loan.key[2:]), deadline))
-
-
-def _close_idle_to(origin: object) -> None:
-    """After a network change they are all dead, and would fail one request each."""
-    idle.close(lambda entry: entry.key[0] == origin)
-
-
-def _reset_timeout(conn: Any, timeout: object) -> None:
+def _reset_timeout(conn: HTTPSConnection, timeout: object) -> None:
     """urllib3 1.x sends on a reused socket under the last request's read timeout."""
-    if _compat.URLLIB3_1 and conn.sock:
-        is_set = timeout is None or isinstance(timeout, (int, float))  # Or it is a sentinel.
-        conn.sock.settimeout(timeout if is_set else socket.getdefaulttimeout())
+    if not _compat.URLLIB3_1 or conn.sock is None:
+        return
+    if timeout is None or isinstance(timeout, (int, float)):
+        conn.sock.settimeout(timeout)
+    else:  # It is a sentinel.
+        conn.sock.settimeout(socket.getdefaulttimeout())

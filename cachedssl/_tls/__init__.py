@@ -1,1 +1,1 @@
-"""Builds and keeps SSLContexts. Nothing here knows of requests or of connections."""
+"""Builds and keeps SSLContexts. Nothing here knows of requests, urllib3 or connections."""

@@ -2,66 +2,61 @@
 
 from __future__ import annotations
 
-import errno
 import hashlib
 import os
-import re
-import ssl
 import stat
 import sys
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from typing import Dict
+from typing import Dict, Tuple
 
-from .._errors import BadFile, MissingFile, Refused, Uncacheable
-from .._locking import lock, remember
-
-MAX_BYTES = 16 * 1024 * 1024
-HASHED_NAME = r"[0-9a-f]{8}\.r?\d+"
+from .._errors import BadFile, ContextError, MissingFile, Uncacheable, Unshareable
+from .._locking import lock, remember, single_flight
+from . import disk, names
 
 # Timestamps can hide a change, so unchanged ones are believed for this long only.
 _RECHECK_SECONDS = 1.0
 # File times come from a coarse clock: two writes within one tick leave the same signature.
 _TICK_SECONDS = 0.02
-_USE_A_FILE = "Name a regular PEM file instead."
+# Reading more entries than this every second would cost more than stock does.
+_MAX_ENTRIES_READ = 256
+
+Signature = Tuple[int, ...]
 
 
 class Snapshot:
     """What a path held at one moment."""
 
     digest = ""
-    problem: Refused | None = None  # Why it cannot be loaded.
-    settled_at = expires_at = 0.0
+    problem: ContextError | None = None  # Why it cannot be loaded into a cached context.
+    settled_at = 0.0
+    expires_at = 0.0
 
     def __init__(self, path: str, status: os.stat_result | None) -> None:
-        self.path, self.signature = path, status and _signature(status)
-        self.size = status.st_size if status else 0
-        self.is_directory = bool(status and stat.S_ISDIR(status.st_mode))
+        self.path = path
+        self.signature: Signature | None = None
+        self.size = 0
+        self.is_directory = False
+        if status is not None:
+            self.signature = _signature(status)
+            self.size = status.st_size
+            self.is_directory = stat.S_ISDIR(status.st_mode)
 
     def is_current(self) -> bool:
         """The check that every request makes: a stat, and once a second a hash."""
         now = time.monotonic()
         if self.problem or signature(self.path) != self.signature:
             return False
-        if now >= self.expires_at:
-            if now < self.settled_at or self.is_directory or self._hash_again() != self.digest:
-                return False
-            self.expires_at = now + _RECHECK_SECONDS
+        if now < self.expires_at:
+            return True
+        if now < self.settled_at or self.is_directory:
+            return False
+        data = disk.read_quickly(self.path, self.size + 1)
+        if data is None or digest_of(data) != self.digest:
+            return False
+        self.expires_at = now + _RECHECK_SECONDS
         return True
-
-    def _hash_again(self) -> str | None:
-        """With as few system calls as can be, since every warm Session's files pay for it."""
-        try:
-            descriptor = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-        except OSError as error:
-            if error.filename is None:  # A signal handler raised it.
-                raise
-            return None
-        try:
-            return digest_of(os.read(descriptor, self.size + 1))
-        finally:
-            os.close(descriptor)
 
     def has_changed(self) -> bool:
         """The thorough check, made after a load."""
@@ -70,31 +65,39 @@ class Snapshot:
 
     def wait_until_settled(self) -> None:
         """After this, any write changes the signature."""
-        if (seconds := self.settled_at - time.monotonic()) > 0:
+        seconds = self.settled_at - time.monotonic()
+        if seconds > 0:
             time.sleep(seconds)
 
-    def target(self) -> str:
-        """The name to load by, so that a symlink swapped there and back cannot fool the check."""
-        resolved = os.path.realpath(self.path)
-        # The kernel follows links under /proc and /dev/fd to other files than their text names.
-        return resolved if signature(resolved) == self.signature else self.path
+    def name_to_load(self) -> str:
+        return names.resolve(self.path, self.is_directory) or self.path
 
     def read(self) -> bytes:
-        return read(self.target(), self.path)[0]
+        data, _ = disk.read(self.name_to_load(), self.path)
+        return data
 
 
 Files = Dict[str, Snapshot]
 
 _latest: OrderedDict[str, Snapshot] = OrderedDict()  # Only those that could be read.
+rotations = 0  # How often a path was found to hold other content than before.
 
 
 def snapshot(path: str) -> Snapshot:
     known = _latest.get(path)
-    return known if known and known.is_current() else _take(path)
+    if known is not None and known.is_current():
+        return known
+    if not os.path.isdir(path):
+        return _take(path)
+    return single_flight(path, lambda: _take_unless_current(path))  # It can take a while.
 
 
 def was_readable(path: str) -> bool:
     return path in _latest
+
+
+def have_changed(files: Files) -> bool:
+    return any(file.has_changed() for file in files.values())
 
 
 def are_superseded(files: Files) -> bool:
@@ -114,115 +117,104 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def signature(path: str) -> tuple[int, ...] | None:
-    """What stat says of the file behind `path`, or None where os.path.exists says False."""
-    status = _stat(path)
-    return status and _signature(status)
+def signature(path: str) -> Signature | None:
+    status = disk.status_of(path)
+    return None if status is None else _signature(status)
 
 
-def read(path: str, name: str) -> tuple[bytes, os.stat_result]:
-    """A regular file's content, and the status of the very file that was read."""
-    status = _stat(path)
-    if status and not stat.S_ISREG(status.st_mode):
-        raise BadFile(f"Cannot use {name}: it is not a regular file. Name a PEM file.", name)
-    if status and status.st_size > MAX_BYTES:
-        raise BadFile(f"Cannot use {name}: it is over 16 MiB. Check the path.", name)
-    try:
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            # Some virtual files report no size.
-            return file.read(min(status.st_size or MAX_BYTES, MAX_BYTES)), status
-    except OSError as error:
-        raise_unless_about_a_file(error)
-        fix = "Give this process permission to read it" if error.errno == errno.EACCES else ""
-        message = f"Cannot read {name}: {error.strerror}. {fix or 'Check the path'}."
-        raise BadFile(message, name) from None
-
-
-def is_refusal(error: OSError) -> bool:
-    """Whether OpenSSL refused the content. From a pipe, Python reports its failed seek instead."""
-    return isinstance(error, ssl.SSLError) or error.errno == errno.ESPIPE
-
-
-def raise_unless_about_a_file(error: OSError) -> None:
-    """A signal handler's exception, or a shortage in the process, says nothing about a file."""
-    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-        reason = "the process is out of file descriptors or memory"
-        raise Uncacheable(reason, "Raise its limits.") from error
-    if error.filename is None:
-        raise error
-
-
-def hashed_entries(directory: str) -> list[str]:
-    """The names under which OpenSSL looks for certificates and CRLs."""
-    try:
-        return sorted(name for name in os.listdir(directory) if re.fullmatch(HASHED_NAME, name))
-    except OSError as error:
-        raise_unless_about_a_file(error)
-        reason = "a CA directory that cannot be listed cannot be watched"
-        raise Uncacheable(reason, "Give this process permission to list it.") from None
-
-
-def _take(path: str) -> Snapshot:
-    now, status, known = time.monotonic(), _stat(path), _latest.get(path)
-    file = Snapshot(path, status)
-    try:
-        if status is None:
-            raise MissingFile(path, path)
-        if stat.S_ISFIFO(status.st_mode) or _shares_its_offset(path):
-            raise Uncacheable("a pipe or an open descriptor can be read only once", _USE_A_FILE)
-        if file.is_directory:
-            file.digest = _hash_directory(file)
-        else:
-            data, status = read(path, path)
-            file = Snapshot(path, status)
-            file.digest = digest_of(data)
-    except Refused as problem:
-        # An open connection needs no file on stock, so it outlives a file that is only unreadable.
-        is_unchanged = known and known.signature == file.signature
-        file.digest = known.digest if known and is_unchanged else repr(file.signature)
-        file.problem = problem.with_traceback(None)
-        return file
-    if known and (known.signature, known.digest) == (file.signature, file.digest):
-        file = known  # Requests hold it, and it need be hashed only once for all of them.
-    if abs(time.time() - max(status.st_ctime, status.st_mtime)) < _TICK_SECONDS:
-        file.settled_at = time.monotonic() + _TICK_SECONDS
-    else:
-        file.expires_at = now + _RECHECK_SECONDS
-    remember(_latest, path, file, limit=4096)
-    return file
-
-
-def _stat(path: str) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except ValueError:  # The path holds a null byte.
-        return None
-    except OSError as error:
-        if error.filename is None:  # A signal handler raised it.
-            raise
-        return None
-
-
-def _signature(status: os.stat_result) -> tuple[int, ...]:
+def _signature(status: os.stat_result) -> Signature:
     if stat.S_ISFIFO(status.st_mode):  # Using a pipe changes its times.
         return status.st_dev, status.st_ino
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _take_unless_current(path: str) -> Snapshot:
+    known = _latest.get(path)
+    if known is not None and known.is_current():
+        return known
+    return _take(path)
+
+
+def _take(path: str) -> Snapshot:
+    global rotations
+    started = time.monotonic()
+    status = disk.status_of(path)
+    known = _latest.get(path)
+    try:
+        file, written_at = _hash(path, status)
+    except ContextError as problem:
+        return _with_problem(Snapshot(path, status), problem, known)
+    if known is not None and (known.signature, known.digest) == (file.signature, file.digest):
+        file = known  # Requests hold it, and it need be hashed only once for all of them.
+    if abs(time.time() - written_at) < _TICK_SECONDS:
+        file.settled_at = time.monotonic() + _TICK_SECONDS
+    else:
+        file.expires_at = started + _RECHECK_SECONDS
+    with lock:
+        remember(_latest, path, file, limit=4096)
+        if known is not None and known.digest != file.digest:
+            rotations += 1
+    return file
+
+
+def _with_problem(file: Snapshot, problem: ContextError, known: Snapshot | None) -> Snapshot:
+    file.problem = problem.with_traceback(None)
+    file.digest = repr(file.signature)
+    # An open connection needs no file on stock, so it outlives a file that is only unreadable.
+    if known is not None and known.signature == file.signature:
+        file.digest = known.digest
+    return file
+
+
+def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
+    """A snapshot with its digest, and the time of the last write that it reflects."""
+    if status is None:
+        raise MissingFile(path, path)
+    if stat.S_ISFIFO(status.st_mode) or _shares_its_offset(path):
+        reason = "a pipe or an open descriptor can be read only once"
+        raise Uncacheable(reason, "Name a regular PEM file instead.")
+    if stat.S_ISDIR(status.st_mode):
+        return _hash_directory(path, status)
+    data, status = disk.read(path, path)
+    file = Snapshot(path, status)
+    file.digest = digest_of(data)
+    return file, _last_write(status) / 1e9
+
+
+def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]:
+    """OpenSSL reads entries during handshakes and keeps them. So a context belongs to one directory
+    in one state: never to a copy, nor to the same content after a change that was undone.
+    """
+    resolved = names.resolve(path, is_directory=True)
+    if resolved is None:
+        reason = "OpenSSL cannot be given a fixed name for the CA directory"
+        raise Unshareable(reason, f"Use a bundle file, or a plain path with no '{os.pathsep}'.")
+    directory = Snapshot(path, status)
+    state: list[object] = [resolved, directory.signature]
+    writes = [_last_write(status)]
+    entries = disk.hashed_entries(resolved)
+    for name in entries:
+        entry = resolved + os.sep + name
+        entry_status = disk.status_of(entry)
+        if entry_status is None:  # OpenSSL passes over an entry that it cannot read.
+            continue
+        state.append((name, _signature(entry_status)))
+        writes.append(_last_write(entry_status))
+        has_coarse_times = writes[-1] % 10**9 == 0
+        if has_coarse_times or len(entries) <= _MAX_ENTRIES_READ:
+            with suppress(BadFile):
+                state.append(digest_of(disk.read(entry, entry)[0]))
+    directory.digest = "directory:" + digest_of(ascii(state).encode())
+    return directory, max(writes) / 1e9
+
+
+def _last_write(status: os.stat_result) -> int:
+    return max(status.st_ctime_ns, status.st_mtime_ns)
+
+
 def _shares_its_offset(path: str) -> bool:
     """On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it."""
-    return not sys.platform.startswith("linux") and os.path.realpath(path).startswith("/dev/fd/")
-
-
-def _hash_directory(directory: Snapshot) -> str:
-    # OpenSSL reads entries during handshakes and keeps them. So a context belongs to one directory
-    # in one state: never to a copy, nor to the same content after a change that was undone.
-    target = directory.target()
-    digest = hashlib.sha256(repr((target, directory.signature)).encode())
-    for name in hashed_entries(target):
-        entry = os.path.join(target, name)
-        with suppress(BadFile):  # OpenSSL passes over an entry that it cannot read.
-            data, status = read(entry, entry)
-            digest.update(repr((name, _signature(status))).encode() + data)
-    return f"directory:{digest.hexdigest()}"
+    if sys.platform.startswith(("linux", "win32")):
+        return False
+    resolved = names.resolve(path, is_directory=False) or path
+    return resolved.startswith("/dev/fd/")

@@ -7,53 +7,55 @@ import ssl
 from contextlib import ExitStack
 
 from .._errors import BadFile
-from .files import Files, Snapshot, is_refusal, raise_unless_about_a_file
-from .settings import TLSSettings
+from .._formats.markers import CERTIFICATE_BLOCK, is_encrypted
+from .disk import is_refusal, raise_unless_about_a_file
+from .files import Files, Snapshot
+from .settings import Identity
 
-CERTIFICATE_BLOCK = rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----"
-_TOO_WEAK = r"(?i)too.(small|weak)"
+
+class TooWeak(BadFile):
+    """OpenSSL's security level does not allow the certificate."""
 
 
-def load(
-    context: ssl.SSLContext, settings: TLSSettings, files: Files, may_defer: bool
-) -> list[bytes] | None:
-    """Returns the certificates as PEM, or None if they must wait for configure= to allow them."""
-    identity = settings.identity
+def load(context: ssl.SSLContext, identity: Identity | None, files: Files) -> list[bytes]:
+    """Returns the certificates, as PEM."""
     if identity is None:
         return []
     with ExitStack() as stack:
         if identity.is_any_format:
-            from .._formats.identity import as_pem_files
+            from . import client_cert
 
-            cert, key, password, chain = as_pem_files(identity, files, stack)
+            cert, key, password, chain = client_cert.as_pem_files(identity, files, stack)
         else:
-            cert_file, key_file = (
-                files[str(identity.cert)],
-                files[str(identity.key or identity.cert)],
-            )
+            cert_file = files[str(identity.cert)]
+            key_file = files[str(identity.key or identity.cert)]
             if identity.password is None:
                 refuse_if_encrypted(key_file)
-            cert, key, password = cert_file.target(), key_file.target(), identity.password
-            chain = cert_file.read()
-        if password is None and settings.environment.is_standard:
+            cert, key = cert_file.name_to_load(), key_file.name_to_load()
+            password, chain = identity.password, cert_file.read()
+        if password is None and hasattr(context, "load_default_certs"):  # pyOpenSSL's has none.
             password = b""  # With none at all, OpenSSL would prompt on the terminal.
         try:
             context.load_cert_chain(cert, key, password)
         except OSError as error:
-            if not (is_refusal(error) or isinstance(error, FileNotFoundError)):
-                raise_unless_about_a_file(error)
-                raise
-            is_too_weak = bool(re.search(_TOO_WEAK, str(error)))
-            if is_too_weak and may_defer and settings.configure:
-                return None
-            from .._formats.identity import explain
-
-            raise explain(identity, files, error, is_too_weak) from None
-    return re.findall(CERTIFICATE_BLOCK, chain)
+            if is_refusal(error) or isinstance(error, FileNotFoundError):
+                raise _explain(identity, files, error) from None
+            raise_unless_about_a_file(error)
+            raise
+    return CERTIFICATE_BLOCK.findall(chain)
 
 
-def is_encrypted(pem: bytes) -> bool:
-    return bool(re.search(rb"BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED", pem))
+def _explain(identity: Identity, files: Files, error: OSError) -> BadFile:
+    from . import client_cert
+
+    if not re.search(r"(?i)too.(small|weak)", str(error)):
+        return client_cert.explain(identity, files, error)
+    name = client_cert.name_of(identity.cert, "cert")
+    return TooWeak(
+        f"Cannot use {name}: its key or signature is too weak for OpenSSL's security level. "
+        "Replace it, or set a lower SECLEVEL in configure=.",
+        name,
+    )
 
 
 def refuse_if_encrypted(key: Snapshot) -> None:

@@ -7,43 +7,57 @@ so that is never skipped.
 from __future__ import annotations
 
 import os
-import time
-from typing import Any
+import ssl
 from weakref import WeakKeyDictionary
 
-from .. import _events
 from .._locking import lock, single_flight
-from .files import snapshot
-from .frozen import is_frozen
+from .._reporting import events
+from .files import Snapshot, snapshot
 
 # For each context: what it has loaded, and how many seconds that took.
-_held: WeakKeyDictionary[Any, dict[object, float]] = WeakKeyDictionary()
+_held: WeakKeyDictionary[ssl.SSLContext, dict[object, float]] = WeakKeyDictionary()
 
 
-def load_once(context: Any, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
+def load_once(
+    context: ssl.SSLContext,
+    cafile: str | None = None,
+    capath: str | None = None,
+    cadata: str | bytes | None = None,
+) -> None:
     """Stands in for context.load_verify_locations, and raises whatever that raises."""
     file = None if cafile is None else snapshot(os.fsdecode(cafile))
+    if file is not None and file.problem:
+        context.load_verify_locations(cafile, capath, cadata)
+        events.loaded_uncached()
+        return
+    if isinstance(cadata, bytearray):
+        cadata = bytes(cadata)
     # OpenSSL keeps only a directory's name, and reads the entries during handshakes.
-    content = file and file.digest, capath, bytes(cadata) if type(cadata) is bytearray else cadata
+    content = (file and file.digest, capath, cadata)
     with lock:
         held = _held.setdefault(context, {})
 
-    def load() -> None:
-        if content in held and not (file and file.problem):
-            _events.count(loads_saved=1, seconds_saved=held[content])
-            return
-        is_watched = file is None or not file.problem
-        if file:
-            file.wait_until_settled()
-        _events.count(loads=not is_frozen(context))  # One from get_context loads nothing more.
-        started = time.perf_counter()
-        context.load_verify_locations(
-            file.target() if file and is_watched else cafile, capath, cadata
-        )
-        if is_watched and not (file and file.has_changed()):
-            held[content] = time.perf_counter() - started
+    def load_unless_held() -> bool:
+        if content in held:  # Another thread has just loaded it.
+            return False
+        seconds = _load(context, file, capath, cadata)
+        if file is None or not file.has_changed():
+            held[content] = seconds
+        return True
 
-    if content in held:
-        load()
+    if content not in held and single_flight((id(context), content), load_unless_held):
+        events.loaded_uncached()
     else:
-        single_flight((id(context), content), load)
+        events.load_saved(held[content])
+
+
+def _load(
+    context: ssl.SSLContext, file: Snapshot | None, capath: str | None, cadata: str | bytes | None
+) -> float:
+    cafile = None
+    if file is not None:
+        file.wait_until_settled()
+        cafile = file.name_to_load()
+    started = events.clock()
+    context.load_verify_locations(cafile, capath, cadata)
+    return events.clock() - started

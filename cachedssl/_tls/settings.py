@@ -1,4 +1,4 @@
-"""Everything that shapes a context, and the cache key that follows from it."""
+"""What a context is asked to hold, and the part of the cache key that follows from it."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import os
 import ssl
 import sys
 from types import MethodType
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple, Union
 
-from .._compat import TLSEnvironment
 from .._errors import MissingFile, Uncacheable
 from .files import Files, digest_of, snapshot
 
 Configure = Callable[[ssl.SSLContext], object]
+Source = Union[str, bytes]  # A path is str, and data is bytes.
 
 
 class Configurer:
@@ -31,10 +31,10 @@ class Configurer:
 
 
 class Identity(NamedTuple):
-    """A client certificate. Here and in TLSSettings, paths are str and data is bytes."""
+    """A client certificate."""
 
-    cert: str | bytes
-    key: str | bytes | None = None
+    cert: Source
+    key: Source | None = None
     password: bytes | None = None
     is_any_format: bool = False  # It comes from a ClientCert. Otherwise it is PEM files.
 
@@ -42,75 +42,104 @@ class Identity(NamedTuple):
         return self.cert if isinstance(self.cert, str) else "from memory"
 
 
-class TLSSettings(NamedTuple):
-    environment: TLSEnvironment
+class ContentKey(NamedTuple):
+    """TLSSettings, with a digest in place of each path and secret."""
+
     verify_mode: ssl.VerifyMode
-    check_hostname: bool
+    ca_files: tuple[str, ...]
+    extra_ca: tuple[Source, ...]  # Data stays as it is, so that it never equals a file.
+    identity: tuple[object, ...] | None
+    configure: Configurer | None
+    system_store: tuple[str, ...]
+    ca_data: str | bytes | None
+    versions: tuple[object, ...]
+
+    def __repr__(self) -> str:  # A password's digest is a secret too.
+        return "<ContentKey>"
+
+
+class TLSSettings(NamedTuple):
+    verify_mode: ssl.VerifyMode
     ca_paths: tuple[str, ...] = ()
-    extra_ca: tuple[str | bytes, ...] = ()
+    extra_ca: tuple[Source, ...] = ()
     identity: Identity | None = None
     configure: Configurer | None = None
     system_store: tuple[str, ...] = ()  # Where it is, if it is to be loaded.
     ca_data: str | bytes | None = None  # urllib3's ca_cert_data.
-    versions: tuple[Any, ...] = (None, None, None)  # ssl_version, the minimum and the maximum.
+    versions: tuple[object, ...] = (None, None, None)  # ssl_version, the minimum and the maximum.
+
+    @property
+    def has_cas(self) -> bool:
+        return any((self.ca_paths, self.extra_ca, self.ca_data, self.system_store))
 
     def with_system_store(self) -> TLSSettings:
         """Given no CA, urllib3 loads the system's, which also completes a client's chain."""
-        is_unused = self.verify_mode == ssl.CERT_NONE and not self.identity
-        if self.ca_paths or self.ca_data or is_unused or not self.environment.has_system_store:
+        if self.ca_paths or self.ca_data:
             return self
-        if sys.platform == "win32" and self.verify_mode != ssl.CERT_NONE:
+        is_verified = self.verify_mode != ssl.CERT_NONE
+        if not is_verified and self.identity is None:
+            return self
+        if is_verified and sys.platform == "win32":
             raise Uncacheable("Windows' certificate store cannot be watched", "Name a CA bundle.")
         return self._replace(system_store=system_store_paths())
 
-    def named_paths(self) -> list[tuple[str, str]]:
-        """Each path that must exist, and what stock requests calls it when it does not."""
-        parts = [(p, "a suitable TLS CA certificate bundle") for p in self.ca_paths + self.extra_ca]
-        if self.identity:
-            parts.append((self.identity.cert, "the TLS certificate file"))
-            parts.append((self.identity.key or b"", "the TLS key file"))
-        return [(part, role) for part, role in parts if isinstance(part, str)]
-
     def snapshots(self) -> Files:
         files = {path: snapshot(path) for path in self.system_store}
-        for path, role in self.named_paths():
-            files[path] = snapshot(path)
-            if isinstance(files[path].problem, MissingFile):
-                raise MissingFile(f"Could not find {role}, invalid path: {path}", path)
+        for source, role in self._sources():
+            if isinstance(source, str):
+                files[source] = snapshot(source)
+                if isinstance(files[source].problem, MissingFile):
+                    raise MissingFile(f"Could not find {role}, invalid path: {source}", source)
         return files
 
-    def key(self, files: Files) -> ContextKey:
-        def digest(part: str | bytes) -> str:
-            return files[part].digest if isinstance(part, str) else digest_of(part)
+    def _sources(self) -> list[tuple[Source | None, str]]:
+        """Each with what stock requests calls it when it is missing."""
+        sources: list[tuple[Source | None, str]] = []
+        for source in self.ca_paths + self.extra_ca:
+            sources.append((source, "a suitable TLS CA certificate bundle"))
+        if self.identity is not None:
+            sources.append((self.identity.cert, "the TLS certificate file"))
+            sources.append((self.identity.key, "the TLS key file"))
+        return sources
 
-        identity = self.identity
-        return ContextKey(
-            tuple(map(digest, self.ca_paths)),
-            tuple(digest(part) if isinstance(part, str) else part for part in self.extra_ca),
-            identity
-            and (*(p if p is None else digest(p) for p in identity[:3]), identity.is_any_format),
-            tuple(map(digest, self.system_store)),
-            self._replace(ca_paths=(), extra_ca=(), identity=None, system_store=()),
+    def key(self, files: Files) -> ContentKey:
+        def digest(source: Source | None) -> str:
+            if source is None:
+                return ""
+            if isinstance(source, bytes):
+                return digest_of(source)
+            return files[source].digest
+
+        def digest_or_data(source: Source) -> Source:
+            return source if isinstance(source, bytes) else digest(source)
+
+        identity = None
+        if self.identity is not None:
+            cert, key, password, is_any_format = self.identity
+            identity = (digest(cert), digest(key), digest(password), is_any_format)
+        return ContentKey(
+            verify_mode=self.verify_mode,
+            ca_files=tuple(map(digest, self.ca_paths)),
+            extra_ca=tuple(map(digest_or_data, self.extra_ca)),
+            identity=identity,
+            configure=self.configure,
+            system_store=tuple(map(digest, self.system_store)),
+            ca_data=self.ca_data,
+            versions=self.versions,
         )
 
     def __repr__(self) -> str:
-        parts = (*self.ca_paths, *self.extra_ca, *filter(None, [self.ca_data and b"data"]))
-        names = [part if isinstance(part, str) else "CAs from memory" for part in parts]
-        trust = " + ".join(names) or ("the system store" if self.system_store else "no CA")
-        return f"{trust}, client certificate {self.identity!r}" if self.identity else trust
-
-
-class ContextKey(NamedTuple):
-    """TLSSettings, with each file's digest in place of its path."""
-
-    ca_files: tuple[str, ...]
-    extra_ca: tuple[str | bytes, ...]
-    identity: tuple[object, ...] | None
-    system_store: tuple[str, ...]
-    others: TLSSettings
-
-    def __repr__(self) -> str:  # A password's digest is a secret too.
-        return "<ContextKey>"
+        names = []
+        for source in self.ca_paths + self.extra_ca:
+            names.append(source if isinstance(source, str) else "CAs from memory")
+        if self.ca_data:
+            names.append("CAs from memory")
+        if self.system_store:
+            names.append("the system store")
+        trust = " + ".join(names) or "no CA"
+        if self.identity is None:
+            return trust
+        return f"{trust}, client certificate {self.identity!r}"
 
 
 def system_store_paths() -> tuple[str, ...]:

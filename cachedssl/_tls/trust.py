@@ -2,67 +2,74 @@
 
 from __future__ import annotations
 
+import os
 import ssl
 
-from .._errors import BadFile, Refused, Uncacheable
-from . import advice
-from .files import Files, is_refusal, raise_unless_about_a_file
+from .._errors import BadFile, ContextError, Uncacheable
+from .._reporting.events import CALoad, clock
+from .files import Files, Snapshot
+from .openssl import certificate_count, try_load
 from .settings import TLSSettings, system_store_paths
 
 
-def load(
-    context: ssl.SSLContext, settings: TLSSettings, files: Files, may_repair: bool
-) -> tuple[bool, list[str]]:
-    """Returns whether a file needed repair, and warnings about what OpenSSL passed over."""
+def load(context: ssl.SSLContext, settings: TLSSettings, files: Files, may_repair: bool) -> CALoad:
+    started = clock()
+    result = CALoad(0.0, accepted=[], repaired=[], directories=[], certificate_count=None)
     if settings.system_store:
-        _load_system_store(context, settings.system_store, files)
-    if settings.ca_data is not None and not is_accepted(context, cadata=settings.ca_data):
-        raise Refused("OpenSSL refuses ca_cert_data")
-    accepted, directories, is_repaired = [], [], False
+        context.load_default_certs()
+        require_system_store(context, settings, files)
+    if settings.ca_data is not None and not try_load(context, cadata=settings.ca_data):
+        raise ContextError("OpenSSL refuses ca_cert_data")
     for source in settings.ca_paths + settings.extra_ca:
         if isinstance(source, bytes):
-            from .._formats.ca import load_data
+            from . import repaired
 
-            accepted += load_data(context, source)
-        elif (file := files[source]).is_directory:
-            context.load_verify_locations(capath=file.target())
-            directories.append(file)
-        elif is_accepted(context, cafile=file.target()):
-            accepted.append((file.path, file.read()))
-        elif may_repair:  # OpenSSL parses a whole file before it trusts any of it.
-            from .._formats.ca import load_repaired
-
-            load_repaired(context, file.read(), file.path)
-            is_repaired = True
+            repaired.load_data(context, source, result)
+        elif files[source].is_directory:
+            result.directories.append(source)
         else:
-            raise BadFile(f"OpenSSL refuses {file.path}", file.path)
-    warnings = advice.about_files(context, accepted, directories)
-    if directories and settings.extra_ca:
-        from .._formats.directory import load_entries
-
-        for directory in directories:
-            load_entries(context, directory.target())
-    return is_repaired, warnings
+            _load_file(context, files[source], may_repair, result)
+    count = certificate_count(context)
+    for path in result.directories:
+        _load_directory(context, files[path], settings)
+    return result._replace(seconds=clock() - started, certificate_count=count)
 
 
-def is_accepted(context: ssl.SSLContext, **source: str | bytes) -> bool:
-    """False only for OpenSSL's refusal of the content. Any other failure is raised."""
-    try:
-        context.load_verify_locations(**source)
-    except FileNotFoundError as error:  # It has just been rotated away.
-        raise BadFile(f"Cannot read {source['cafile']!s}: {error.strerror}.") from None
-    except OSError as error:
-        if is_refusal(error):
-            return False
-        raise_unless_about_a_file(error)
-        raise
-    return True
+def _load_file(context: ssl.SSLContext, file: Snapshot, may_repair: bool, result: CALoad) -> None:
+    if try_load(context, cafile=file.name_to_load()):
+        result.accepted.append((file.path, file.read()))
+        return
+    if not may_repair:
+        raise BadFile(f"OpenSSL refuses {file.path}", file.path)
+
+    from . import repaired
+
+    # OpenSSL parses a whole file before it trusts any of it, so nothing is left of the attempt.
+    repaired.load(context, file.read(), file.path)
+    result.repaired.append(file.path)
 
 
-def _load_system_store(context: ssl.SSLContext, paths: tuple[str, ...], files: Files) -> None:
-    context.load_default_certs()
-    # That call reports no failure, not even for want of a file descriptor.
-    file, is_empty = files[paths[0]], not context.cert_store_stats()["x509"]
-    is_lost = is_empty and not (file.problem or file.is_directory) and b"BEGIN" in file.read()
-    if is_lost or paths != system_store_paths():
-        raise Uncacheable("the system store did not load whole", "Check SSL_CERT_FILE.")
+def _load_directory(context: ssl.SSLContext, directory: Snapshot, settings: TLSSettings) -> None:
+    name = directory.name_to_load()
+    places = name.split(os.pathsep)  # To OpenSSL it is a list, and so it is on stock.
+    if len(places) > 1 and directory.path not in settings.ca_paths:
+        places = [name]  # In extra_ca, it means the directory that it names.
+    else:
+        context.load_verify_locations(capath=name)
+    if settings.extra_ca:
+        from .directory import load_entries
+
+        for place in filter(os.path.isdir, places):
+            load_entries(context, place)
+
+
+def require_system_store(context: ssl.SSLContext, settings: TLSSettings, files: Files) -> None:
+    """load_default_certs reports no failure, not even for want of a file descriptor."""
+    error = Uncacheable("the system store did not load whole", "Check SSL_CERT_FILE.")
+    if settings.system_store != system_store_paths():
+        raise error
+    file = files[settings.system_store[0]]
+    if file.problem or file.is_directory:
+        return
+    if certificate_count(context) == 0 and b"BEGIN" in file.read():
+        raise error

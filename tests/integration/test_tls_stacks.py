@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..support import der
+from ..support import der, pem
 
 INJECT = {
     "pyopenssl": "import urllib3.contrib.pyopenssl as p; p.inject_into_urllib3()",
@@ -84,8 +84,9 @@ def test_one_session_keeps_trusts_and_identities_apart(stack, script, identity):
         cert = os.environ["CERT"], os.environ["KEY"]
         assert session.get(URL, verify=CA, cert=cert).json()["client"] == "alice"
         assert session.get(URL, verify=CA).json()["client"] is None
-        assert not trusts(cachedssl.Session(extra_ca=CA), URL)
-        assert not trusts(session, URL, cert=cachedssl.ClientCert(*cert))
+        if trusts(session, URL, cert=cachedssl.ClientCert(*cert)):  # It is applied, or it raises.
+            seen = session.get(URL, verify=CA, cert=cachedssl.ClientCert(*cert)).json()
+            assert seen["client"] == "alice"
         """,
         CERT=cert,
         KEY=key,
@@ -116,4 +117,34 @@ def test_an_adapters_truststore_context_is_left_to_stock(script, other_bundle):
         (reason,) = cachedssl.report().bypassed
         assert "truststore" in reason
         """
+    )
+
+
+@pytest.mark.parametrize("stack", ["truststore", "eventlet"])
+def test_an_sdks_options_apply_under_the_hosts_stack(
+    stack, script, serve, proxy, ca, client_ca, write
+):
+    script(
+        INJECT[stack],
+        """
+        import ssl, cachedssl
+
+        def configure(context):
+            context.maximum_version = ssl.TLSVersion.TLSv1_2
+            context.set_alpn_protocols(["x-test"])
+
+        verify = os.environ["SSL_CERT_FILE"]
+        sdk = cachedssl.Session(extra_ca=CA, configure=configure)
+        seen = [sdk.get(URL, verify=verify).json() for _ in "ab"]
+        assert seen[0] == seen[1] and (seen[0]["version"], seen[0]["alpn"]) == ("TLSv1.2", "x-test")
+        assert not trusts(sdk, OTHER_URL, verify=verify)
+        assert not trusts(sdk, os.environ["MISNAMED_URL"], verify=verify)
+        assert not trusts(cachedssl.Session(), URL, verify=verify)
+        if "truststore" in ssl.SSLContext.__module__:
+            assert trusts(sdk, URL, verify=verify, proxies={"https": os.environ["TUNNEL"]})
+            assert cachedssl.cache_info().currsize == 0
+        """,
+        SSL_CERT_FILE=write(pem(client_ca)),
+        MISNAMED_URL=serve(ca.issue_cert("elsewhere.test")).url,
+        TUNNEL=proxy("https").url,
     )

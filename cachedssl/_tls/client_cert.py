@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from .._errors import BadFile
-from .._tls.files import MAX_BYTES, Files
-from .._tls.identity import CERTIFICATE_BLOCK, is_encrypted
-from .._tls.settings import Identity
-from . import der, repair
+from .._formats import der, repair
+from .._formats.markers import CERTIFICATE_BLOCK, is_encrypted
+from .._formats.pem import Unreadable
+from .disk import MAX_BYTES
+from .files import Files
 from .memory import path_to
-from .pem import Unreadable
+from .settings import Identity, Source
 
 _MISMATCHES = ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
 # A DER key's first two elements tell which kind it is.
@@ -43,18 +43,15 @@ def as_pem_files(
     cert_path = cert.path or path_to(cert.pem, stack)
     key_path = key.path or path_to(key.pem, stack)
     if cert_path is None:
-        cert_path = _temporary_file(b"\n".join(re.findall(CERTIFICATE_BLOCK, cert.pem)), stack)
+        cert_path = _temporary_file(b"\n".join(CERTIFICATE_BLOCK.findall(cert.pem)), stack)
     if key_path is None:
         encrypted, password = _encrypt_anew(key, password)
         key_path = _temporary_file(encrypted, stack)
     return cert_path, key_path, password, cert.pem
 
 
-def explain(identity: Identity, files: Files, error: OSError, is_too_weak: bool) -> BadFile:
+def explain(identity: Identity, files: Files, error: OSError) -> BadFile:
     cert, key = _parts(identity, files)
-    if is_too_weak:
-        weak = "its key or signature is too weak for OpenSSL's security level"
-        return _bad(cert.name, f"{weak}. Replace it, or set a lower SECLEVEL in configure=")
     if getattr(error, "reason", None) in _MISMATCHES:
         return BadFile(
             f"The key in {key.name} does not match the certificate in {cert.name}. "
@@ -74,17 +71,19 @@ def explain(identity: Identity, files: Files, error: OSError, is_too_weak: bool)
     return BadFile(f"{message}. Export both again, as PEM.", cert.name, key.name)
 
 
+def name_of(source: Source, role: str) -> str:
+    return source if isinstance(source, str) else f"the data given as ClientCert's {role}"
+
+
 def _parts(identity: Identity, files: Files) -> tuple[_Part, _Part]:
     cert = _part(identity.cert, "cert", identity, files)
     return cert, cert if identity.key is None else _part(identity.key, "key", identity, files)
 
 
 def _part(source: str | bytes, role: str, identity: Identity, files: Files) -> _Part:
-    path = files[source].target() if isinstance(source, str) else None
-    if isinstance(source, str):
-        name, data = source, files[source].read()
-    else:
-        name, data = f"the data given as ClientCert's {role}", source
+    path = files[source].name_to_load() if isinstance(source, str) else None
+    name = name_of(source, role)
+    data = files[source].read() if isinstance(source, str) else source
     if len(data) > MAX_BYTES:
         raise _bad(name, "it is over 16 MiB")
     if not (identity.is_any_format and der.looks_like_der(data)):

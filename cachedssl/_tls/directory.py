@@ -13,9 +13,9 @@ import ssl
 from contextlib import suppress
 
 from .._errors import BadFile
-from .._tls.files import hashed_entries, read
-from .._tls.trust import is_accepted
-from . import der, pem
+from .._formats import der, pem
+from .disk import hashed_entries, read
+from .openssl import try_load
 
 _BLOCK = re.compile(
     rb"(?m)^-----BEGIN (|X509 |TRUSTED )CERTIFICATE-----\s*\n([^-]*)^-----END \1CERTIFICATE-----"
@@ -28,9 +28,9 @@ def load_entries(context: ssl.SSLContext, directory: str) -> None:
     for subject in sorted({name[:8] for name in names}):
         for number in itertools.count():  # OpenSSL stops at the first gap or unreadable entry.
             name = f"{subject}.{number}"
-            if name not in names or not _load_entry(
-                context, os.path.join(directory, name), subject
-            ):
+            if name not in names:
+                break
+            if not _load_entry(context, os.path.join(directory, name), subject):
                 break
 
 
@@ -40,8 +40,8 @@ def _load_entry(context: ssl.SSLContext, path: str, subject: str) -> bool:
         blocks = [(kind, pem.unbase64(body.decode())) for kind, body in _BLOCK.findall(data)]
         wanted = [(kind, block) for kind, block in blocks if der.subject_hash(block) == subject]
         if len(wanted) == data.count(b"-----BEGIN"):
-            return is_accepted(context, cafile=path)
+            return try_load(context, cafile=path)
         if all(kind != b"TRUSTED " for kind, _ in wanted):  # cadata would drop its restrictions.
             texts = [der.to_pem("CERTIFICATE", block).decode() for _, block in wanted]
-            return bool(blocks) and all(is_accepted(context, cadata=text) for text in texts)
+            return bool(blocks) and all(try_load(context, cadata=text) for text in texts)
     return False

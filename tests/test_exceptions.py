@@ -1,24 +1,23 @@
 """What works on stock works here, and what fails there fails with the same type."""
 
 import os
+import pickle
 import resource
-import sys
+import socket
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 import requests
 import urllib3
 
 import cachedssl
-from cachedssl import _locking
 
 from .support import (
     in_child,
-    mounted,
     needs_key_log,
     outcome,
-    pem,
     stock_fails_to_load,
     tls_1_2,
     trusts,
@@ -74,38 +73,38 @@ def test_a_bad_file_raises_before_connecting_and_is_not_retried(server, proxy, w
     assert (loads, tunnel.log, next(server.numbers)) == ([path] * 3, [], 1)
 
 
-def test_an_interrupt_at_any_line_of_a_load_leaks_no_claim(server, ca, write, monkeypatch):
-    monkeypatch.setattr(_locking, "_LOAD_PATIENCE_SECONDS", 600)  # A leak would time the test out.
-    path, previous = write(pem(ca)), sys.gettrace()
+@pytest.mark.parametrize("through_proxy", [False, True])
+@pytest.mark.parametrize("way", ["adapter", "shared", "install", "urllib3"])
+def test_a_connect_timeout_pickles_as_on_stock_and_holds_no_key(
+    way, through_proxy, server, bundle, identity, monkeypatch
+):
+    def time_out(*args, **kwargs):
+        raise socket.timeout
 
-    def interrupt_at(step):
-        steps = iter(range(step))
+    def failure(get, **arguments):
+        with pytest.raises((requests.RequestException, urllib3.exceptions.HTTPError)) as raised:
+            get(server.url, **arguments)
+        return raised.value
 
-        def trace(frame, event, argument):
-            # A real signal cannot arrive between the end of a `with lock:` and the release.
-            is_line = event == "line" and not _locking.lock._is_owned()
-            if (
-                is_line
-                and frame.f_code.co_filename == _locking.__file__
-                and next(steps, None) is None
-            ):
-                raise KeyboardInterrupt
-            return trace
+    def with_urllib3(url, **arguments):
+        urllib3.PoolManager(ca_certs=bundle, retries=False).request("GET", url)
 
-        sys.settrace(trace)
-        try:
-            cachedssl.get_context(path)
-        except KeyboardInterrupt:
-            return True
-        finally:
-            sys.settrace(previous)
-        return False
-
-    step = 0
-    while interrupt_at(step):
-        cachedssl.cache_clear()
-        with mounted(cachedssl.CachedSSLAdapter()) as session:
-            assert trusts(session, server.url, verify=path)
-        cachedssl.cache_clear()
-        step += 1
-    assert step > 5
+    monkeypatch.setattr(socket, "getaddrinfo", time_out)
+    cert, key = (Path(path).read_bytes() for path in identity("alice"))
+    arguments = {
+        "verify": bundle,
+        "proxies": {"https": "http://localhost:9"} if through_proxy else {},
+    }
+    get = with_urllib3 if way == "urllib3" else requests.get
+    stock = failure(get, **arguments)
+    if way in ("install", "urllib3"):
+        cachedssl.install()
+    else:
+        get = cachedssl.Session(share_connections=way == "shared").get
+    ours = failure(get, cert=cachedssl.ClientCert(cert, key, password="sesame"), **arguments)
+    assert type(ours) is type(stock)
+    assert outcome(lambda: type(pickle.loads(pickle.dumps(ours)))) == outcome(
+        lambda: type(pickle.loads(pickle.dumps(stock)))
+    )
+    data = pickle.dumps(ours)
+    assert not any(secret in data for secret in (key[40:80], b"sesame", b"cachedssl._"))

@@ -1,0 +1,1 @@
+"""The decision for each connection: a cached context, its owner's, or stock."""

@@ -1,0 +1,89 @@
+"""What a connection has as its `ssl_context` while it connects.
+
+The file attributes stay as they are, so code that ignores the stand-in still gets stock's trust.
+"""
+
+from __future__ import annotations
+
+import functools
+import socket
+import ssl
+from typing import Any, Callable
+
+from .. import _compat
+from .._compat import HTTPSConnection
+from .._errors import Uncacheable
+from .._tls import frozen, owned
+from .alpn import Handshake
+from .arguments import USE_CONFIGURE
+
+
+class StandIn:
+    """Passes everything on to `context`, except for the members that it is given."""
+
+    def __init__(self, context: object, **members: object) -> None:
+        vars(self).update(members, _context=context)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._context, name, value)
+
+
+def for_loaded(context: ssl.SSLContext, conn: HTTPSConnection) -> StandIn:
+    """It skips the very loads that urllib3 makes from the attributes of `conn`."""
+    given = _compat.tls_arguments(conn)
+    cas = [given["ca_certs"], given["ca_cert_dir"], given["ca_cert_data"]]
+    identity = [given["cert_file"], given["key_file"], given["key_password"]]
+    stand_in = StandIn(
+        context,
+        load_verify_locations=_skipping("load_verify_locations", cas),
+        load_cert_chain=_skipping("load_cert_chain", identity),
+    )
+    if frozen.is_ours(context):
+        return stand_in
+    # As a frozen one does, it keeps the ALPN list that configure= set, and ignores common names.
+    return StandIn(stand_in, set_alpn_protocols=lambda _: None, hostname_checks_common_name=False)
+
+
+def _skipping(method: str, done: list[object]) -> Callable[..., None]:
+    def load(
+        first: object = None, second: object = None, third: object = None, **named: object
+    ) -> None:
+        if named or [first, second, third] != done:
+            raise frozen.SharedContextError(method)
+
+    return load
+
+
+def for_owner(context: ssl.SSLContext) -> StandIn:
+    if frozen.is_ours(context):
+        return StandIn(context)
+    if not _compat.is_shareable(type(context)) or "load_verify_locations" in vars(context):
+        name = f"{type(context).__module__}.{type(context).__name__}"
+        raise Uncacheable(f"its ssl_context is a {name} with its own behaviour", USE_CONFIGURE)
+    handshake = Handshake(context)
+    members = {
+        "load_verify_locations": functools.partial(owned.load_once, context),
+        "set_alpn_protocols": handshake.set_alpn_protocols,
+        "wrap_socket": functools.partial(handshake.run, context.wrap_socket),
+    }
+    if hasattr(context, "wrap_bio"):  # urllib3 asks that too, and pyOpenSSL's has none.
+        members["wrap_bio"] = functools.partial(handshake.run, context.wrap_bio)
+    return StandIn(context, **members)
+
+
+def checking_name(stand_in: StandIn, host: str) -> StandIn:
+    """urllib3 1.26 checks a proxy's name only if it made the context itself."""
+
+    def wrap_socket(sock: socket.socket, server_hostname: str | None = None) -> ssl.SSLSocket:
+        wrapped: ssl.SSLSocket = stand_in.wrap_socket(sock, server_hostname=server_hostname)
+        try:
+            _compat.match_hostname(wrapped, host)
+        except BaseException:
+            wrapped.close()
+            raise
+        return wrapped
+
+    return StandIn(stand_in, wrap_socket=wrap_socket)

@@ -1,0 +1,1 @@
+"""Counts, log lines and advice. It is told what happened, and decides nothing."""

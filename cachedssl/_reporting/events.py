@@ -1,0 +1,88 @@
+"""One function for each thing that can happen. A log handler may make a request of its own, so
+none of them may be called under the package's lock or during a load.
+"""
+
+from __future__ import annotations
+
+import logging
+import ssl
+import time
+from typing import NamedTuple
+
+from .._errors import Uncacheable
+from . import advice, counts, log
+
+
+class CALoad(NamedTuple):
+    """What OpenSSL made of the CAs of one context."""
+
+    seconds: float
+    accepted: list[tuple[str, bytes]]  # The name and content of what it took as it was.
+    repaired: list[str]
+    directories: list[str]
+    certificate_count: int | None  # None if the context does not say.
+
+
+class Load(NamedTuple):
+    """A context that a cache has built."""
+
+    context: ssl.SSLContext
+    description: str
+    cas: CALoad | None  # None if it needs no CAs.
+    is_rotation: bool = False  # Its files held something else before.
+    was_evicted: bool = False
+    evictions: int = 0  # How many contexts made room for it.
+
+
+def clock() -> float:
+    """For timing a load."""
+    return time.perf_counter()
+
+
+def context_built(load: Load) -> None:
+    counts.add(evictions=load.evictions, reloads=load.was_evicted)
+    if load.was_evicted:
+        reason = "it had been evicted"
+    elif load.is_rotation:
+        reason = "a file changed"
+    else:
+        reason = "first use"
+    seconds = load.cas.seconds if load.cas else 0.0
+    log.logger.debug("Loaded %s in %.1f ms: %s", load.description, seconds * 1000, reason)
+    if load.cas is None:
+        return
+    counts.add(loads=1)
+    warnings = advice.about_directories(load.cas.directories)
+    warnings += advice.about_skipped(load.context, load.cas.accepted, load.cas.certificate_count)
+    if load.was_evicted:
+        warnings += advice.about_reloads(counts.totals["reloads"])
+    for warning in warnings:
+        log.once(logging.WARNING, warning)
+
+
+def loaded_uncached() -> None:
+    counts.add(loads=1)
+
+
+def load_saved(seconds: float) -> None:
+    counts.add(loads_saved=1, seconds_saved=seconds)
+
+
+def connection_borrowed() -> None:
+    counts.add(connections_reused=1)
+
+
+def not_cached(reason: Uncacheable, source: type, host: str) -> None:
+    """`source` is the adapter's class, or else the connection's."""
+    level = logging.WARNING if reason.is_process_wide else logging.INFO
+    _bypassed(level, f"Not caching: {reason}", reason.remedy, source, host)
+
+
+def not_shared(reason: str, remedy: str, source: type, host: str) -> None:
+    _bypassed(logging.WARNING, f"Not sharing: {reason}", remedy, source, host)
+
+
+def _bypassed(level: int, reason: str, remedy: str, source: type, host: str) -> None:
+    name = f"{source.__module__}.{source.__name__}"
+    counts.add_bypass(reason, remedy, name, host)
+    log.once(level, f"{reason} ({name}, {host}). {remedy}", topic=reason + name)

@@ -1,0 +1,181 @@
+"""The pool that requests chose, with a subclass put on it.
+
+Threads share it, so `verify` and `cert` are not written to it. Each connection is tagged with what
+it was made for, and a request gets only a connection with its own tag.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from urllib3.exceptions import SSLError
+
+from .. import _compat
+from .._compat import HTTPSConnection
+from .._connection import accounting
+from .._connection.info import ConnectionInfo, RequestTLS, attach_new_info, info_of
+from .._connection.mixins import Connection, MustReachOurs
+from .._errors import ContextError, cannot_apply, requests_ssl_error
+from .._mixins import mix_in, original_class
+from .._options import Options
+from . import queues
+from .notes import find, notes, remove_all
+
+if TYPE_CHECKING:
+    from urllib3 import HTTPSConnectionPool as _AnyPool
+else:
+    _AnyPool = object
+
+
+class _StockArgument:
+    """Whoever writes one of cert_verify's attributes takes the pool over, as on stock."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, pool: Pool, value: object) -> None:
+        note = find(pool)
+        remove_all(pool)
+        if note is not None:
+            self._leave_arguments_on(pool, note.request)
+        elif pool._cachedssl_last is not None and self._name != "cert_reqs":
+            # Stock's cert_verify starts with cert_reqs, and then writes all that it needs.
+            self._leave_arguments_on(pool, pool._cachedssl_last)
+        pool._cachedssl_last = None
+        vars(pool)[self._name] = value
+
+    def __get__(self, pool: Pool | None, owner: type) -> Any:
+        return self if pool is None else vars(pool)[self._name]
+
+    def _leave_arguments_on(self, pool: Pool, request: RequestTLS) -> None:
+        if request.required_option:
+            reason = f"other code sets {self._name}"
+            raise requests_ssl_error(cannot_apply(request.required_option, reason))
+        vars(pool).update(request.arguments)
+
+
+class Pool(_AnyPool):
+    _cachedssl_mixin: type[Connection] = Connection  # What its connections get.
+    _cachedssl_options: Options | None = None  # Those of the CachedSSLAdapter that made it.
+    _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
+    _cachedssl_session: object = None  # Stands for the adapter that used it last.
+    _cachedssl_is_closed = False
+
+    if not TYPE_CHECKING:
+        cert_reqs = _StockArgument()
+        ca_certs = _StockArgument()
+        ca_cert_dir = _StockArgument()
+        cert_file = _StockArgument()
+        key_file = _StockArgument()
+
+    def urlopen(self, *args: Any, **kwargs: Any) -> Any:
+        remaining = notes.get()
+        if remaining and remaining[0]() is self:
+            remaining[0].in_urlopen = True
+            remaining = remaining[1:]
+        else:
+            request_of(self)  # If that raises, let it be before urllib3 can retry or wrap it.
+        try:
+            return super().urlopen(*args, **kwargs)
+        except ContextError as error:
+            raise SSLError(str(error)) from error.__cause__
+        finally:
+            notes.set(remaining)
+
+    def _get_conn(self, timeout: float | None = None) -> HTTPSConnection:
+        request = request_of(self)
+        tag = None if request is None else request.tag
+        queues.move_to_top(self, tag)
+        conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
+        is_open = _compat.is_open(conn)
+        info = info_of(conn)
+        if info is None:  # It is from before cachedssl had this pool.
+            may_serve = request is None or not is_open
+        else:
+            may_serve = info.tag == tag
+        if not may_serve:
+            _compat.close_unused(conn)
+            return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
+        if not is_open:
+            return prepare(self, conn, request)
+        if info is not None:
+            reuse(info, request)
+        return conn
+
+    def _new_conn(self) -> HTTPSConnection:
+        conn: HTTPSConnection = super()._new_conn()  # type: ignore[assignment]
+        return prepare(self, conn, request_of(self))
+
+    def _put_conn(self, conn: Any) -> None:
+        info = info_of(conn)
+        if info is not None and not info.connect_count:
+            accounting.after_unseen_connect(conn, info)
+        if conn is not None and (self._cachedssl_is_closed or queues.is_stale(conn)):
+            _compat.close_unused(conn)
+            conn = None
+        super()._put_conn(conn)
+        if self._cachedssl_is_closed:  # close() may have found the queue busy.
+            queues.close_all_unless_busy(self)
+
+
+def request_of(pool: Pool) -> RequestTLS | None:
+    """The request that this thread has under way on `pool`, or else the pool's last one."""
+    note = find(pool)
+    if note is not None:
+        return note.request
+    if pool._cachedssl_last is not None or pool._cachedssl_options is None:
+        return pool._cachedssl_last
+    option = pool._cachedssl_options.required_option()
+    if option and not _serves_http_urls(pool):
+        raise SSLError(cannot_apply(option, "the request skips its cert_verify"))
+    return None
+
+
+def _serves_http_urls(pool: Pool) -> bool:
+    """Those go to a pool for the HTTPS proxy itself."""
+    return pool.proxy is not None and (pool.proxy.host, pool.proxy.port) == (pool.host, pool.port)
+
+
+def reuse(info: ConnectionInfo, request: RequestTLS | None) -> None:
+    info.request = request
+    if request is not None and info.environment is not None:
+        request.options.cache._store.count_hit()
+
+
+def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
+    """Give a connection that is not open the request's arguments and tag."""
+    options = pool._cachedssl_options if request is None else request.options
+    if options is None or _is_prepared(conn, request):
+        return conn
+    info = attach_new_info(conn)
+    info.cache = options.cache
+    note = find(pool)
+    info.in_urlopen = note is not None and note.in_urlopen
+    if request is not None:
+        info.request = request
+        info.tag = request.tag
+        context = pool.conn_kw.get("ssl_context")  # urllib3 1.x leaves its own on the connection.
+        if context is request.preloaded:
+            context = None
+        _compat.set_attributes(conn, {**request.arguments, "ssl_context": context})
+    _hook_connect(_compat.real_connection(conn), pool._cachedssl_mixin, info)
+    return conn
+
+
+def _is_prepared(conn: HTTPSConnection, request: RequestTLS | None) -> bool:
+    info = info_of(conn)
+    if info is None or request is None:
+        return False
+    return info.request is request and not info.connect_count
+
+
+def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: ConnectionInfo) -> None:
+    cls = original_class(conn)
+    if not isinstance(conn, HTTPSConnection):
+        if info.required_option:
+            reason = f"{cls.__module__} has its own way to connect"
+            raise ContextError(cannot_apply(info.required_option, reason))
+    elif info.required_option and not _compat.is_stock_connection(cls):
+        mix_in(conn, mixin, MustReachOurs)
+    else:
+        mix_in(conn, mixin)

@@ -1,0 +1,114 @@
+"""Tidies a pool's queue of idle connections.
+
+This only saves handshakes and sockets: the pool checks the tag of whichever connection it gets.
+"""
+
+from __future__ import annotations
+
+from typing import Callable, MutableSequence, Optional
+
+from urllib3 import HTTPSConnectionPool
+
+from .. import _compat
+from .._compat import HTTPSConnection
+from .._connection.info import Tag, info_of
+from .._tls.files import are_superseded
+
+Slots = MutableSequence[Optional[HTTPSConnection]]
+
+
+def tag_of(conn: HTTPSConnection) -> Tag | None:
+    info = info_of(conn)
+    return None if info is None else info.tag
+
+
+def is_stale(conn: HTTPSConnection) -> bool:
+    """Whether one of the files that it was made from has been replaced."""
+    info = info_of(conn)
+    if info is None or info.request is None:
+        return False
+    return are_superseded(info.request.files)
+
+
+def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:
+    """Prefer a connection with this tag, then a free place, then the oldest connection."""
+    slots = _compat.slots_of(pool)
+    try:
+        newest = slots[-1]
+    except IndexError:
+        return
+    if newest is not None and tag_of(newest) == tag:
+        return
+    close_stale(pool)
+    with _compat.mutex_of(pool):
+        if any(slots):
+            slots.append(_pop_best(slots, tag))
+
+
+def _pop_best(slots: Slots, tag: Tag | None) -> HTTPSConnection | None:
+    for conn in reversed(slots):
+        if conn is not None and tag_of(conn) == tag:
+            slots.remove(conn)
+            return conn
+    if None in slots:
+        slots.remove(None)
+        return None
+    oldest = slots[0]
+    del slots[0]
+    return oldest
+
+
+def remove_newest(
+    pool: HTTPSConnectionPool, is_wanted: Callable[[HTTPSConnection], bool]
+) -> HTTPSConnection | None:
+    """It leaves no free place behind, which only a blocking pool would need."""
+    slots = _compat.slots_of(pool)
+    with _compat.mutex_of(pool):
+        for conn in reversed(slots):
+            if conn is not None and is_wanted(conn):
+                slots.remove(conn)
+                return conn
+    return None
+
+
+def drop_free_places(pool: HTTPSConnectionPool) -> None:
+    """Only a blocking pool counts them. In any other they just take up room."""
+    slots = _compat.slots_of(pool)
+    with _compat.mutex_of(pool):
+        connections = list(filter(None, slots))
+        slots.clear()
+        slots.extend(connections)
+
+
+def close_stale(pool: HTTPSConnectionPool) -> None:
+    with _compat.mutex_of(pool):
+        removed = _remove_idle(_compat.slots_of(pool), is_stale)
+    for conn in removed:
+        _compat.close_unused(conn)
+
+
+def close_all_unless_busy(pool: HTTPSConnectionPool) -> None:
+    """It never waits: a signal handler may have interrupted the very code that holds the mutex."""
+    slots = _compat.slots_of(pool)
+    if not any(list(slots)):
+        return
+    mutex = _compat.mutex_of(pool)
+    if not mutex.acquire(False):
+        return
+    try:
+        removed = _remove_idle(slots, lambda conn: True)
+    finally:
+        mutex.release()
+    for conn in removed:
+        _compat.close_unused(conn)
+
+
+def _remove_idle(
+    slots: Slots, is_wanted: Callable[[HTTPSConnection], bool]
+) -> list[HTTPSConnection]:
+    removed = []
+    for index, conn in enumerate(list(slots)):
+        if conn is not None and is_wanted(conn):
+            slots[index] = None
+            removed.append(conn)
+    return removed

@@ -1,0 +1,88 @@
+"""May a pool share at all, and with which other pools?"""
+
+from __future__ import annotations
+
+import socket
+import threading
+from typing import NamedTuple
+
+from .. import _compat
+from .._compat import TLSEnvironment
+from .._connection.info import RequestTLS, Tag
+from .._errors import Uncacheable
+from .._request.pool import Pool
+
+# A pool's other attributes, known to us or not, must be equal for it to borrow from another.
+_NOT_IN_KEY = {
+    *("pool", "num_connections", "num_requests", "timeout", "retries", "headers", "conn_kw"),
+    *("_cachedssl_last", "_cachedssl_options", "_cachedssl_is_closed", "_cachedssl_session"),
+    *_compat.REQUEST_ARGUMENTS,  # The request's tag stands for these.
+}
+# Pools that differ in one of these are meant to stay apart, so it needs no explanation.
+_EXPECTED_TO_DIFFER = {
+    *("proxy", "proxy_config", "proxy_headers", "_socks_options"),
+    *("socket_options", "source_address", "blocksize"),
+}
+
+
+class Obstacle(NamedTuple):
+    reason: str
+    remedy: str
+
+
+class Key(NamedTuple):
+    """Only a request with an equal key may borrow a connection."""
+
+    origin: tuple[int | None, str]
+    tag: Tag | None
+    environment: TLSEnvironment  # A borrower would otherwise have connected under today's.
+    sockets: tuple[object, ...]  # How a socket is made.
+    settings: dict[str, object]  # The proxy, its credentials and headers, socket options and more.
+
+
+def obstacle_to_sharing(
+    pool: Pool, request: RequestTLS, environment: TLSEnvironment
+) -> Obstacle | None:
+    if pool.block:
+        return Obstacle("pool_block caps this pool's connections", "Leave it off to share.")
+    if _compat.goes_through_proxy(pool) and not request.options.share_tunnels:
+        remedy = "Pass share_tunnels=True, unless the proxy rotates addresses."
+        return Obstacle("the request goes through a proxy", remedy)
+    if not environment.is_standard:
+        return Obstacle("another library has replaced Python's TLS", "Remove it to share.")
+    if not _compat.connects_as_stock(pool.ConnectionCls):
+        reason = "another library has changed how urllib3 connects"
+        return Obstacle(reason, "Remove that patch to share.")
+    if not _compat.is_route_known(pool.ConnectionCls):
+        reason = "another library has changed how sockets connect, so the route is unknown"
+        return Obstacle(reason, "Remove that patch, and name any proxy in proxies=.")
+    for file in request.files.values():
+        # One with a cause is a shortage that will pass.
+        if isinstance(file.problem, Uncacheable) and file.problem.__cause__ is None:
+            reason = "a CA bundle or client certificate cannot be watched"
+            return Obstacle(reason, "Name a regular file.")
+    return None
+
+
+def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
+    settings: dict[str, object] = {}
+    for name, value in {**vars(pool), **pool.conn_kw}.items():
+        if value is None or name in _NOT_IN_KEY or value is request.preloaded:
+            continue
+        settings[name] = value.copy() if isinstance(value, (dict, list)) else value
+    # A gevent socket works only in the thread that opened it.
+    thread = None if socket.socket.__module__ == "socket" else threading.get_native_id()
+    sockets = (socket.socket, thread, _compat.resolver())
+    return Key((pool.port, pool.host), request.tag, environment, sockets, settings)
+
+
+def unexpected_difference(key: Key, other: Key) -> Obstacle | None:
+    """Set if the two would be equal but for attributes that cachedssl does not know."""
+    if key._replace(settings=other.settings) != other:
+        return None
+    names = {*key.settings, *other.settings}
+    different = {name for name in names if key.settings.get(name) != other.settings.get(name)}
+    if not different or different & _EXPECTED_TO_DIFFER:
+        return None
+    reason = f"the pools differ in an unknown attribute, {min(different)}"
+    return Obstacle(reason, "Turn off the library that sets it, or give every pool one value.")

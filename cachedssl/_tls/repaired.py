@@ -1,0 +1,54 @@
+"""Loads CAs that do not come as a file which OpenSSL accepts."""
+
+from __future__ import annotations
+
+import ssl
+from contextlib import ExitStack
+
+from .._errors import BadFile
+from .._formats import der, repair
+from .._formats.pem import Unreadable
+from .._reporting.events import CALoad
+from .disk import MAX_BYTES
+from .memory import path_to
+from .openssl import try_load
+
+_DATA = "the data given as extra_ca"
+
+
+def load_data(context: ssl.SSLContext, data: bytes, result: CALoad) -> None:
+    """Give `data` the trust that it would have as a file."""
+    if len(data) > MAX_BYTES:
+        raise _bad(_DATA, "it is over 16 MiB. Pass only the CA's certificates")
+    if not repair.has_restriction(data):
+        with ExitStack() as stack:
+            path = path_to(data, stack)
+            if path is not None and try_load(context, cafile=path):
+                result.accepted.append((_DATA, data))
+                return
+    load(context, data, _DATA)
+
+
+def load(context: ssl.SSLContext, data: bytes, name: str) -> None:
+    try:
+        places = repair.certificates(data)
+    except Unreadable as cause:
+        raise _bad(name, cause) from None
+    if _try_certificates(context, *places):
+        return
+    culprit = "its start"
+    for certificate, place in places.items():
+        if not _try_certificates(context, certificate):
+            culprit = place
+            break
+    raise _bad(name, f"OpenSSL finds no valid certificate at {culprit}. Export it again, as PEM")
+
+
+def _try_certificates(context: ssl.SSLContext, *certificates: bytes) -> bool:
+    # As PEM, because some Pythons fail on DER under OpenSSL 3.6 (cpython 151504).
+    text = b"".join(der.to_pem("CERTIFICATE", certificate) for certificate in certificates)
+    return try_load(context, cadata=text.decode())
+
+
+def _bad(name: str, cause: object) -> BadFile:
+    return BadFile(f"Cannot use {name} as a CA bundle: {cause}", name)

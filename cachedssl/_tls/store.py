@@ -1,0 +1,112 @@
+"""The tables of one ContextCache. They decide what is kept, and a look-up is by key alone."""
+
+from __future__ import annotations
+
+import ssl
+from collections import OrderedDict
+from typing import NamedTuple
+
+from .._locking import lock, remember
+from .._reporting.events import Load
+from . import files as _files
+from .context import BuiltContext
+from .files import Files
+from .settings import ContentKey, TLSSettings
+
+
+class ContextKey(NamedTuple):
+    content: ContentKey
+    builder: object
+
+
+class CachedContext(NamedTuple):
+    context: ssl.SSLContext
+    key: ContextKey | None  # None if its inputs changed during the load, so that it was not kept.
+    client_chain: list[bytes]
+    has_cas: bool
+    is_repaired: bool
+    seconds: float  # What loading its CAs took.
+
+
+class Store:
+    """cache_clear replaces it whole, so that a load under way never meets half-cleared tables."""
+
+    def __init__(self, maxsize: int) -> None:
+        self.maxsize = maxsize
+        self.hits = 0
+        self.misses = 0
+        self.generation = object()  # Connections from before a cache_clear are not used again.
+        self.contexts: OrderedDict[ContextKey, CachedContext] = OrderedDict()
+        # What the files of the latest settings held when they last loaded.
+        self._files: OrderedDict[TLSSettings, tuple[Files, ContentKey]] = OrderedDict()
+        self._evicted: OrderedDict[int, None] = OrderedDict()  # Hashes of keys.
+        self._rotations = _files.rotations
+
+    def count_hit(self) -> None:
+        with lock:
+            self.hits += 1
+
+    def count_miss(self) -> None:
+        with lock:
+            self.misses += 1
+
+    def find(self, key: ContextKey, settings: TLSSettings, files: Files) -> CachedContext | None:
+        with lock:
+            cached = self.contexts.get(key)
+            if cached is not None:
+                self.contexts.move_to_end(key)
+                self.hits += 1
+                self._record_files(settings, files, key.content)
+            return cached
+
+    def add(
+        self, built: BuiltContext, key: ContextKey | None, settings: TLSSettings, files: Files
+    ) -> tuple[CachedContext, Load]:
+        """Without a key, the context is not kept."""
+        cas = built.cas
+        cached = CachedContext(
+            built.context,
+            key,
+            built.client_chain,
+            settings.has_cas,
+            bool(cas.repaired),
+            cas.seconds,
+        )
+        load = Load(built.context, repr(settings), cas if settings.has_cas else None)
+        if key is None:
+            return cached, load._replace(is_rotation=True)
+        with lock:
+            _, earlier = self._files.get(settings, (files, key.content))
+            was_evicted = hash(key) in self._evicted
+            self._evicted.pop(hash(key), None)
+            self._record_files(settings, files, key.content)
+            evicted = remember(self.contexts, key, cached, self.maxsize)
+            for old_key in evicted:
+                remember(self._evicted, hash(old_key), None, limit=4096)
+        return cached, load._replace(
+            is_rotation=earlier != key.content, was_evicted=was_evicted, evictions=len(evicted)
+        )
+
+    def has_loaded(self, paths: tuple[str, ...]) -> bool:
+        with lock:
+            records = list(self._files.values())
+        return any(not files.keys().isdisjoint(paths) for files, _ in records)
+
+    def _record_files(self, settings: TLSSettings, files: Files, content: ContentKey) -> None:
+        if self._rotations != _files.rotations:
+            self._rotations = _files.rotations
+            self._drop_superseded(keep=content)
+        remember(self._files, settings, (files, content), limit=max(4 * self.maxsize, 64))
+
+    def _drop_superseded(self, keep: ContentKey) -> None:
+        """Drop the contexts whose content no known path holds any more."""
+        superseded, held = set(), {keep}
+        for files, content in list(self._files.values()):
+            if _files.are_superseded(files):
+                superseded.add(content)
+            else:
+                held.add(content)
+        unused = superseded - held
+        for key in list(self.contexts):
+            if key.content in unused:
+                self.contexts.pop(key, None)

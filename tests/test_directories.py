@@ -1,0 +1,107 @@
+"""CA directories, which OpenSSL reads during handshakes."""
+
+import builtins
+import collections
+import os
+import ssl
+import time
+from pathlib import Path
+
+import pytest
+import requests
+import trustme
+from cryptography import x509
+
+import cachedssl
+
+from .support import (
+    eventually,
+    hashed_name,
+    pem,
+    reissue,
+    together,
+    trusted_pem,
+    trusts,
+)
+
+
+def namesake_of(ca):
+    """Another root with the same subject."""
+    twin = trustme.CA()
+    subject = x509.load_pem_x509_certificate(pem(ca)).subject
+    return trustme.CA.from_pem(
+        reissue(twin, pem(twin), subject=subject), twin.private_key_pem.bytes()
+    )
+
+
+@pytest.mark.parametrize(
+    "forms", ["directory file", "directory data", "file directory", "directory directory"]
+)
+def test_a_root_with_the_same_subject_hides_no_other(
+    forms, serve, server, other_server, ca, write, hashed
+):
+    twin = namesake_of(ca)
+    make = {"directory": hashed, "file": lambda c, _: write(pem(c)), "data": lambda c, _: pem(c)}
+    verify, extra = (make[f](c, n) for f, c, n in zip(forms.split(), (ca, twin), "ab"))
+    with cachedssl.Session(extra_ca=extra) as session:
+        assert trusts(session, server.url, verify=verify)
+        assert trusts(session, serve(twin.issue_cert("localhost")).url, verify=verify)
+        assert not trusts(session, other_server.url, verify=verify)
+
+
+def test_extra_ca_makes_nothing_in_a_directory_trusted_that_was_not(
+    server, ca, other_ca, client_ca, write
+):
+    name = hashed_name(ca)
+    for entry, data, verdict in [
+        (f"plain/{name}", pem(ca) + b"# text\n" + pem(other_ca), True),
+        ("misnamed/00000000.0", pem(ca), False),
+        (f"gap/{name[:-1]}1", pem(ca), False),
+        (f"stowaway/{hashed_name(other_ca)}", pem(other_ca) + pem(ca), False),
+        (f"rejected/{name}", trusted_pem(ca, for_servers=False), False),
+        (f"junk/{name}", b"junk", False),
+    ]:
+        directory = os.path.dirname(write(data, entry))
+        with requests.Session() as stock, cachedssl.Session(extra_ca=pem(client_ca)) as wider:
+            assert [trusts(s, server.url, verify=directory) for s in (stock, wider)] == [
+                verdict
+            ] * 2
+
+
+def test_subjects_are_hashed_as_openssl_does():
+    from cachedssl._formats.der import subject_hash
+
+    entries = list(Path("/etc/ssl/certs").glob("????????.[0-9]"))
+    if not entries:
+        pytest.skip("needs a hashed system directory")
+    for entry in entries:
+        assert subject_hash(ssl.PEM_cert_to_DER_cert(entry.read_text().strip())) == entry.stem
+
+
+def test_a_large_directory_is_not_read_and_is_looked_over_by_one_thread(
+    server, ca, other_ca, hashed, monkeypatch
+):
+    def visit(_):
+        with cachedssl.Session() as session:
+            return trusts(session, server.url, verify=directory)
+
+    def counted(function):
+        def call(path, *args, **kwargs):
+            calls[function.__name__] += str(path).endswith(".0")
+            return function(path, *args, **kwargs)
+
+        return call
+
+    directory, calls = hashed(ca), collections.Counter()
+    for number in range(300):
+        Path(directory, f"{number:08x}.0").write_bytes(pem(other_ca))
+    assert visit(0)
+    time.sleep(1.05)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", counted(os.stat))
+        patch.setattr(builtins, "open", counted(open))
+        assert together(10, visit) == [True] * 10
+    assert calls["open"] == 0
+    assert 301 <= calls["stat"] < 301 * 5  # Once a second, however slow the machine is.
+    Path(directory, hashed_name(ca)).write_bytes(pem(other_ca))
+    assert eventually(lambda: not visit(0))

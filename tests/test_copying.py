@@ -9,7 +9,7 @@ import urllib3
 
 import cachedssl
 
-from .support import mounted, pem, tls_1_2, trusts
+from .support import as_pkcs12, mounted, pem, tls_1_2, trusts
 
 
 def pickled(thing):
@@ -38,12 +38,20 @@ def test_an_adapter_is_copied_with_stocks_options_and_its_own_cache(clone, serve
     assert cachedssl.cache_info().misses == 0
 
 
+def stored(number, maker):
+    """README.md beside the files says which commit made each, and how."""
+    path = Path(__file__).with_name("pickles") / f"format-{number}-{maker}.pickle"
+    return pickle.loads(path.read_bytes())
+
+
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-def test_pickles_of_format_1_open_whole(maker, server, other_server, ca, write, monkeypatch):
-    """Commit 9a2e989 made these. README.md beside them has the code."""
+@pytest.mark.parametrize("number", [1, 2])
+def test_stored_adapters_and_sessions_open_whole(
+    number, maker, server, other_server, ca, client_ca, write, monkeypatch
+):
     monkeypatch.chdir(Path(write(pem(ca), "corp.pem")).parent)
-    path = Path(__file__).with_name("pickles") / f"format-1-{maker}.pickle"
-    cache, adapter, session, extra_der = pickle.loads(path.read_bytes())
+    write(as_pkcs12(client_ca.issue_cert("alice")), "alice.p12")
+    cache, adapter, session, extra_der, *_ = stored(number, maker)
     assert cache.cache_info() == (0, 0, 7, 0)
     assert (adapter._pool_connections, adapter._pool_maxsize, adapter.max_retries.total) == (
         3,
@@ -62,6 +70,21 @@ def test_pickles_of_format_1_open_whole(maker, server, other_server, ca, write, 
     assert (cache.cache_info().misses, cachedssl.cache_info().misses) == (1, 1)
     assert len(server.open) >= 1  # The Session's connection is shared, and outlives it.
     assert session.get_adapter("https://").__getstate__()["cachedssl"]["idle_timeout"] == 30
+    assert [seen["client"] for seen in server.log] == [None, "alice" if number == 2 else None]
+
+
+@pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
+def test_what_format_2_added_opens_whole(maker):
+    _, _, session, extra_der, in_memory, report = stored(2, maker)
+    options = session.get_adapter("https://").__getstate__()["cachedssl"]
+    assert (options["share_tunnels"], options["max_age"]) == (True, 7)
+    assert session.cert == cachedssl.ClientCert("alice.p12", password="sesame")
+    assert in_memory == cachedssl.ClientCert(extra_der, "alice.key")
+    ((reason, bypass),) = report.bypassed.items()
+    assert (bypass.count, bypass.host, report.loads_saved) == (1, "localhost", 0)
+    assert f"cachedssl: {report.loads} CA load" in str(report)
+    assert f"{reason} (1 time; " in str(report)
+    assert pickled(report) == report
 
 
 @pytest.mark.parametrize("clone", [pickled, copy.deepcopy])

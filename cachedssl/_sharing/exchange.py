@@ -72,9 +72,10 @@ class Exchange:
         if self._reader is None or self._response is None:
             return
         self.is_answered = self._reader.source.has_data
-        self._reader.last_line = b""
         if self._response.headers is None:
             return
+        if self._response.chunked:
+            self._reader.__class__ = _ChunkReader
         fields = self._response_fields
         for name, value in self._response.headers.raw_items():
             name = name.lower()
@@ -204,7 +205,7 @@ class _Source(io.RawIOBase):
 
 
 class _Reader(io.BufferedReader):
-    """A chunked body is finished when the last line read is blank: no chunk's size line is."""
+    """Knows whether bytes were left behind the answer."""
 
     last_line = b""
     has_leftover = False
@@ -213,12 +214,16 @@ class _Reader(io.BufferedReader):
         self.source = _Source(raw, on_failure)
         super().__init__(self.source)
 
-    def readline(self, size: int | None = -1) -> bytes:
-        self.last_line = super().readline(size)
-        return self.last_line
-
     def close(self) -> None:
         if not self.closed:
             self.source.is_cut_off = True
             self.has_leftover = bool(self.peek(1))  # Closing would discard it without a trace.
         super().close()
+
+
+class _ChunkReader(_Reader):
+    """A chunked body is finished when the last line read is blank: no chunk's size line is."""
+
+    def readline(self, size: int | None = -1) -> bytes:
+        self.last_line = super().readline(size)
+        return self.last_line

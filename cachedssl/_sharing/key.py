@@ -67,7 +67,7 @@ def obstacle_to_sharing(
 def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
     settings: dict[str, object] = {}
     for name, value in {**vars(pool), **pool.conn_kw}.items():
-        if value is None or name in _NOT_IN_KEY or value is request.preloaded:
+        if name in _NOT_IN_KEY or value is None or value is request.preloaded:
             continue
         settings[name] = value.copy() if isinstance(value, (dict, list)) else value
     # A gevent socket works only in the thread that opened it.

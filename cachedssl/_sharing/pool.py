@@ -131,7 +131,10 @@ def _take_private(
     def is_mine(conn: HTTPSConnection) -> bool:
         return queues.tag_of(conn) == request.tag and _loan_of(conn) is not None
 
-    if not any(list(_compat.slots_of(pool))):
+    if not _compat.slots_of(pool):
+        return None
+    queues.drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
+    if not _compat.slots_of(pool):
         return None
     queues.close_stale(pool)
     while conn := queues.remove_newest(pool, is_mine):

@@ -77,9 +77,10 @@ def pyopenssl(session):
 
 @nox.session
 def upstream(session):
-    """urllib3's own HTTPS and proxy tests, with and without install(), on loopback alone."""
+    """The TLS tests of urllib3, httpx and http.client, with and without us, on loopback alone."""
     # Its fixtures make a certificate with an empty list of names, which new cryptography refuses.
     needs = ["cryptography<49", "h2", "httpx", "hypercorn", "pyopenssl", "pysocks", "quart-trio"]
+    needs += ["brotli", "chardet", "socksio", "uvicorn", "zstandard"]  # For httpx's.
     session.install(".", *needs, "pytest", "pytest-timeout", "trustme", *session.posargs)
     session.run("python", "-m", "tests.upstream.compare", session.create_tmp())
 

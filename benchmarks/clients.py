@@ -11,7 +11,9 @@ import threading
 from contextlib import suppress
 from functools import partial
 
-TIMEOUT = 120
+from . import sdks
+from .sdks import TIMEOUT
+
 IDLE_SECONDS = 600  # A worker rests while the others take their turn, as no real client would.
 
 
@@ -22,8 +24,8 @@ def checked(status, body):
 
 
 def stock(job):
-    if job["style"] == "botocore":
-        return _botocore(job)
+    if job["style"] in sdks.STYLES:
+        return sdks.STYLES[job["style"]](job)
     import requests
 
     return _requests_like(job, requests, requests.Session)
@@ -32,10 +34,18 @@ def stock(job):
 def adapter(job, **options):
     import cachedssl
 
-    if job["style"] in ("call", "grequests", "futures", "ciphers", "botocore"):
+    if job["style"] in ("call", "grequests", "futures", "ciphers", *sdks.STYLES):
         cachedssl.install(**options)
         return stock(job)
     return _requests_like(job, None, partial(cachedssl.Session, **options))
+
+
+def other_clients(job):
+    return adapter(job, other_clients=True)
+
+
+def one_httpx_client(job):
+    return sdks.live_httpx(job, count=1)
 
 
 def shared(job, **options):
@@ -244,27 +254,6 @@ def _tenants(job, new_session, options):
     for _ in job["tenants"]:
         get(job["urls"][0])
     return get
-
-
-def _botocore(job):
-    import botocore.config
-    import botocore.session
-
-    client = botocore.session.Session().create_client(
-        "s3",
-        "us-east-1",
-        endpoint_url=job["urls"][0],
-        verify=job["bundle"],
-        aws_access_key_id="dummy",
-        aws_secret_access_key="dummy",
-        config=botocore.config.Config(max_pool_connections=job["threads"]),
-    )
-
-    def ask_to_close(request, **_):
-        request.headers["Connection"] = "close"
-
-    client.meta.events.register("before-send", ask_to_close)
-    return lambda url: client.get_object(Bucket="bucket", Key="key")["Body"].read()
 
 
 def _mounting(new_adapter):

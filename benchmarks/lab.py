@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -29,11 +28,8 @@ def clear_environment():
 @contextmanager
 def lab(server="builtin", origins=1, delay=0.0, tenants=0):
     """Yields the paths and ports that a client needs."""
-    # In a crawl, every client's idle connections are open at once. Children inherit the limit.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (max(soft, 16384 if hard < 0 else min(hard, 16384)), hard)
-    )
+    if os.name == "posix":
+        _allow_many_open_files()
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         files = _write_certificates(directory, tenants)
@@ -48,6 +44,15 @@ def lab(server="builtin", origins=1, delay=0.0, tenants=0):
         )
         stack.callback(process.terminate)
         yield {**files, **json.loads(process.stdout.readline()), **nginx_ports}
+
+
+def _allow_many_open_files():
+    """In a crawl, every client's idle connections are open at once. Children inherit the limit."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 16384 if hard < 0 else min(hard, 16384)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _write_certificates(directory, tenants):

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import sysconfig
 
 from .lab import ROOT
 
@@ -15,7 +14,7 @@ PEERS = {
         name: ("others", name)
         for name in (
             *("httpx", "aiohttp", "curl_cffi", "pycurl"),
-            *("grequests", "requests-futures", "botocore", "pyopenssl"),
+            *("grequests", "requests-futures", "botocore", "boto3", "pyopenssl"),
         )
     },
 }
@@ -31,7 +30,9 @@ def install():
 
 
 def python_of(name):
-    return ROOT / ".peers" / sysconfig.get_config_var("SOABI") / PEERS[name][0] / "bin" / "python"
+    build = f"{sys.implementation.cache_tag}{getattr(sys, 'abiflags', '')}"
+    program = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
+    return ROOT / ".peers" / build / PEERS[name][0] / program
 
 
 def version(name):

@@ -14,6 +14,8 @@ from .workloads import (
     HANDED_OVER,
     ONE_ADAPTER,
     ONE_SHOT,
+    OTHER_CLIENTS,
+    PLAIN,
     SHARED,
     STOCK,
     TUNNELS,
@@ -90,6 +92,7 @@ def _ratios(rows):
     for top, bottom, figure in [
         (STOCK, CACHED, "cpu_ms"),
         (STOCK, SHARED, "cpu_ms"),
+        (PLAIN, OTHER_CLIENTS, "cpu_ms"),
         (CACHED, UNCHECKED, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),

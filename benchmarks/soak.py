@@ -58,7 +58,7 @@ def soak(lab, count, threads):
                     "contexts": cachedssl.cache_info().currsize,
                     "heap MB": heap_megabytes(),
                     "resident MB": round(process.memory_info().rss / 1024**2),
-                    "open files": process.num_fds(),
+                    "open files": process.num_fds() if psutil.POSIX else process.num_handles(),
                 }
             )
             if samples[-1]["seconds"] > MAX_SECONDS:

@@ -10,7 +10,6 @@ if job["style"] == "grequests":
 
 import inspect  # noqa: E402
 import itertools  # noqa: E402
-import resource  # noqa: E402
 import ssl  # noqa: E402
 import time  # noqa: E402
 from concurrent.futures import ThreadPoolExecutor  # noqa: E402
@@ -85,7 +84,13 @@ def count_loads():
         loads.append(None)
         return load(self, *args, **kwargs)
 
+    def counted_system_store(self):
+        loads.append(None)
+        return load_system_store(self)
+
+    load_system_store = ssl.SSLContext.set_default_verify_paths
     context_class.load_verify_locations = counted
+    ssl.SSLContext.set_default_verify_paths = counted_system_store
     return loads
 
 
@@ -93,6 +98,12 @@ def peak_megabytes():
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, ru_maxrss starts at the parent's.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1024
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 1024**2
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
 
 

@@ -38,6 +38,9 @@ UNCHECKED = Client("floor: unchecked global context", "unchecked")
 WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
 HANDED_OVER = Client("floor: connections handed over unchecked", "handed_over")
+PLAIN = Client("the plain library", "stock")
+OTHER_CLIENTS = Client("cachedssl, other clients", "other_clients")
+ONE_HTTPX = Client("floor: one httpx client", "one_httpx_client")
 WITHDRAWN = Client("requests 2.32.4", "stock", "requests-2.32.4")
 
 OURS = (STOCK, CACHED, SHARED)
@@ -97,6 +100,25 @@ WORKLOADS = {
     ),
     "botocore": Workload(
         "One botocore client on new connections", "botocore", (STOCK, CACHED), needs="botocore"
+    ),
+    "httpx": Workload("httpx.get", "httpx", (PLAIN, OTHER_CLIENTS), threads=1, needs="httpx"),
+    "urlopen": Workload("urlopen", "urlopen", (PLAIN, OTHER_CLIENTS), threads=1),
+    "boto3": Workload(
+        "A boto3 client per task", "boto3", (PLAIN, OTHER_CLIENTS), threads=1, needs="boto3"
+    ),
+    "live-httpx": Workload(
+        "100 live httpx clients",
+        "live-httpx",
+        (PLAIN, OTHER_CLIENTS, ONE_HTTPX),
+        threads=1,
+        needs="httpx",
+    ),
+    "mixed": Workload(
+        "requests, boto3, httpx and urlopen in turn, with a new client per call",
+        "mixed",
+        (PLAIN, CACHED, OTHER_CLIENTS),
+        threads=4,
+        needs="boto3",
     ),
     "pyopenssl": Workload(
         "grequests with pyOpenSSL",

@@ -5,6 +5,7 @@ __all__ = [
     "CachedSSLAdapter",
     "ClientCert",
     "ContextCache",
+    "Report",
     "Session",
     "cache_clear",
     "cache_info",
@@ -19,6 +20,7 @@ _MODULES = {
     "CachedSSLAdapter": "._adapter",
     "ClientCert": "._client_cert",
     "ContextCache": "._tls.cache",
+    "Report": "._report",
     "Session": "._adapter",
     "cache_clear": "._context",
     "cache_info": "._context",
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
     from ._client_cert import ClientCert
     from ._context import cache_clear, cache_info, get_context
     from ._install import install, is_installed, uninstall
-    from ._report import report
+    from ._report import Report, report
     from ._tls.cache import ContextCache
 else:
     # gevent has to patch ssl before anything imports it, and sorted imports put cachedssl above

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Callable, MutableSequence, NamedTuple
 import urllib3
 
 from ._errors import Uncacheable
-from ._patches import is_stock, module_of
+from ._patches import STANDARD_CONTEXTS, is_stock, module_of
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
@@ -94,10 +94,8 @@ _GLOBALS = (
     *("OP_NO_SSLv2", "OP_NO_SSLv3", "OP_NO_COMPRESSION", "OP_NO_TICKET"),
     *("VERIFY_X509_PARTIAL_CHAIN", "VERIFY_X509_STRICT", "PROTOCOL_TLS", "PROTOCOL_TLS_CLIENT"),
 )
-# The modules of context classes that are the ssl module's, or gevent's cooperative copy of it.
-_STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 # Those known to be safe to share. truststore's is not: it rewrites itself in every handshake.
-_SHAREABLE_CONTEXTS = (*_STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
+_SHAREABLE_CONTEXTS = (*STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
 
 
 class TLSEnvironment(NamedTuple):
@@ -131,7 +129,7 @@ def _environment(
     context_class, is_pyopenssl, can_ignore_common_name = constants[:3]
     authors = ["urllib3.util.ssl_", "urllib3.util.ssl_", "" if URLLIB3_1 else "urllib3.connection"]
     has_stock_functions = list(map(module_of, functions)) == authors
-    is_standard_class = _read(context_class, "__module__") in _STANDARD_CONTEXTS
+    is_standard_class = _read(context_class, "__module__") in STANDARD_CONTEXTS
     # 1.x sends no server name for an IP address, which check_hostname rejects.
     checks_names_itself = URLLIB3_1 or is_pyopenssl or not can_ignore_common_name
     return TLSEnvironment(
@@ -376,6 +374,11 @@ def goes_through_proxy(pool: HTTPSConnectionPool) -> bool:
 
 def host_of(pool: object) -> str:
     return _read(pool, "host") or ""
+
+
+def context_of(pool: object) -> object:
+    arguments = _read(pool, "conn_kw")
+    return arguments.get("ssl_context") if isinstance(arguments, dict) else None
 
 
 def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import TYPE_CHECKING, ContextManager
 
 from . import _compat
@@ -26,8 +27,9 @@ if TYPE_CHECKING:
 
 
 class _Installation:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, other_clients: bool) -> None:
         self.options = options
+        self.other_clients = other_clients
         self.verifier = verifier_for(options, __name__)
         self.choose = functools.partial(choose, options.cache)
         self.holders = 0
@@ -56,6 +58,7 @@ class _Hold:
             if installation.holders:
                 return
             _switch_to(_launcher)
+        _switch_other_clients()
         close_shared_connections()
 
 
@@ -66,10 +69,12 @@ def install(
     idle_timeout: float = IDLE_SECONDS,
     share_tunnels: bool = False,
     max_age: float = MAX_AGE_SECONDS,
+    other_clients: bool = False,
 ) -> ContextManager[None]:
     """Cache for all of requests and urllib3 in this process. Also works in a `with`.
 
-    The options are CachedSSLAdapter's. Calling again with different ones raises RuntimeError.
+    `other_clients` also caches the default contexts of botocore, httpx, httpx2 and http.client.
+    The rest are CachedSSLAdapter's options. Calling again with different ones raises RuntimeError.
     """
     options = check_options(
         cache=cache,
@@ -78,28 +83,32 @@ def install(
         share_tunnels=share_tunnels,
         max_age=max_age,
     )
-    installation = _Installation(options)
+    installation = _Installation(options, bool(other_clients))
     with lock:
         if _current is not None and _current is not _launcher:
-            if _current.options == options:
+            if (_current.options, _current.other_clients) == (options, bool(other_clients)):
                 installation = _current
             elif is_installed():
                 raise RuntimeError(
                     f"cachedssl is already installed with conflicting options: "
-                    f"{_current.options!r}. Call uninstall() first."
+                    f"{_current.options!r}, other_clients={_current.other_clients}. "
+                    "Call uninstall() first."
                 )
         _switch_to(installation)
-        return _Hold(installation)
+        hold = _Hold(installation)
+    _switch_other_clients()
+    return hold
 
 
-def install_for_launcher(share_connections: bool, is_first_call: bool) -> None:
+def install_for_launcher(share_connections: bool, other_clients: bool, is_first_call: bool) -> None:
     """Called once urllib3 has been imported, and again once requests has."""
     global _launcher
-    installation = _Installation(check_options(share_connections=share_connections))
+    installation = _Installation(check_options(share_connections=share_connections), other_clients)
     with lock:
+        is_programs_own = _current is not None and _current is not _launcher
         if is_first_call:
             _launcher = installation
-        _switch_to(_current or _launcher)
+        _switch_to(_current if is_programs_own else _launcher)
 
 
 def uninstall() -> None:
@@ -108,6 +117,7 @@ def uninstall() -> None:
     with lock:
         _launcher = None
         _switch_to(None)
+    _switch_other_clients()
     close_shared_connections()
 
 
@@ -132,6 +142,21 @@ def _switch_to(installation: _Installation | None) -> None:
             hook.remove()
         else:
             hook.add()
+
+
+def _switch_other_clients() -> None:
+    """Outside the lock, since it imports and logs."""
+    installation = _current
+    is_wanted = installation is not None and installation.other_clients
+    if not is_wanted and "cachedssl._clients" not in sys.modules:
+        return
+
+    from . import _clients
+
+    if installation is not None and is_wanted:
+        _clients.turn_on(installation.options.cache)
+    else:
+        _clients.turn_off()
 
 
 def _connect_hook() -> Hook:

@@ -8,6 +8,9 @@ from typing import Any, Callable, NamedTuple
 
 Function = Callable[..., Any]
 
+# The modules of context classes that are the ssl module's, or gevent's cooperative copy of it.
+STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
+
 
 class Hook(NamedTuple):
     """A wrapper around `owner.name`. One that another patch has covered has to stay in place."""
@@ -60,6 +63,14 @@ def is_stock(function: object, module: str) -> bool:
             return False
         function = _wrapped_by(function)
     return True
+
+
+def unhooked(function: Any) -> Function | None:
+    """What is beneath cachedssl's hooks, if `function` is one."""
+    while _is_hook(function):
+        function = _wrapped_by(function)
+    found: Function | None = function
+    return found
 
 
 def _is_hook(function: object) -> bool:

@@ -2,6 +2,9 @@ import contextlib
 import itertools
 import os
 import ssl
+import subprocess
+import sys
+import textwrap
 import threading
 
 import pytest
@@ -12,7 +15,9 @@ from requests.adapters import HTTPAdapter
 import cachedssl
 
 from .servers import ConnectProxy, Origin, Server, SocksProxy
-from .support import collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
+from .support import ROOT, collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
+
+pytest.register_assert_rewrite("tests.clients")
 
 
 @pytest.fixture(autouse=True)
@@ -229,3 +234,31 @@ def base(request):
     if "installed" in request.param:
         cachedssl.install()
     return cachedssl.CachedSSLAdapter if "subclass" in request.param else HTTPAdapter
+
+
+@pytest.fixture
+def run(tmp_path, server, other_server, bundle):
+    def run(*arguments, program=sys.executable, **extra):
+        env = {"PYTHONPATH": str(ROOT), "REQUESTS_CA_BUNDLE": bundle, "SSL_CERT_FILE": bundle}
+        env.update(URL=server.url, OTHER_URL=other_server.url)
+        result = subprocess.run(
+            [program, *arguments],
+            cwd=tmp_path,
+            env={**os.environ, **env, **extra},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        return result.returncode, result.stdout, result.stderr
+
+    return run
+
+
+@pytest.fixture
+def launch(run, write):
+    def launch(*pieces, flags=("--report",), **env):
+        write("\n".join(map(textwrap.dedent, pieces)).encode(), "program.py")
+        return run("-m", "cachedssl", *flags, "program.py", **env)
+
+    return launch

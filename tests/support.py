@@ -13,6 +13,7 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import requests
@@ -21,6 +22,8 @@ import urllib3
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
+
+import cachedssl
 
 URLLIB3 = tuple(map(int, urllib3.__version__.split(".")[:2]))
 REQUESTS = tuple(map(int, requests.__version__.split(".")[:3]))
@@ -35,8 +38,17 @@ needs_key_log = pytest.mark.skipif(URLLIB3 < (1, 26) or IS_PYPY, reason="needs S
 refused_login = pytest.mark.skipif(
     IS_PYPY, reason="PyPy's ssl fails on a refused client certificate"
 )
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+
+
+ROOT = Path(cachedssl.__file__).parent.parent
+FETCH = """
+import os, requests
+def fetch():
+    return [requests.get(os.environ["URL"]).json()["connection"] for _ in range(3)]
+"""
 
 
 def pem(ca):

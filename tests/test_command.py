@@ -3,57 +3,22 @@
 import os
 import py_compile
 import re
-import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
 import cachedssl
 
-from .support import IS_PYPY
+from .support import FETCH, IS_PYPY, needs_posix
 
-ROOT = Path(cachedssl.__file__).parent.parent
+HERE = Path(__file__).parent
 SHOW = """
 import sys
 print(sys.argv, sys.path[0], __name__, __spec__ and __spec__.name, __package__, __file__)
 print(sorted(globals()), type(__loader__).__name__, sys.modules["__main__"].__dict__ is globals())
 print({"ssl", "socket", "urllib3", "requests", "logging", "argparse"} & set(sys.modules))
 """
-FETCH = """
-import os, requests
-def fetch():
-    return [requests.get(os.environ["URL"]).json()["connection"] for _ in range(3)]
-"""
-
-
-@pytest.fixture
-def run(tmp_path, server, other_server, bundle):
-    def run(*arguments):
-        env = {"PYTHONPATH": str(ROOT), "REQUESTS_CA_BUNDLE": bundle}
-        env.update(URL=server.url, OTHER_URL=other_server.url)
-        result = subprocess.run(
-            [sys.executable, *arguments],
-            cwd=tmp_path,
-            env={**os.environ, **env},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=100,
-        )
-        return result.returncode, result.stdout, result.stderr
-
-    return run
-
-
-@pytest.fixture
-def launch(run, write):
-    def launch(*pieces, flags=("--report",)):
-        write("\n".join(map(textwrap.dedent, pieces)).encode(), "program.py")
-        return run("-m", "cachedssl", *flags, "program.py")
-
-    return launch
 
 
 @pytest.mark.parametrize(
@@ -171,3 +136,91 @@ def test_multiprocessing(method, saved, launch):
     )
     assert (status, output) == (0, f"{saved}\n")
     assert errors.count("cachedssl: ") == 1
+
+
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_code_sees_what_python_gives_it(is_joined, run):
+    source = SHOW.replace(", __file__", "")
+    arguments = ["-c" + source] if is_joined else ["-c", source]
+    plain = run(*arguments, "--report")
+    assert plain[0] == 0
+    assert run("-m", "cachedssl", *arguments, "--report") == plain
+
+
+def test_code_is_cached_and_fails_as_it_would(run):
+    status, _, errors = run("-m", "cachedssl", "--report", "-c", FETCH + "fetch(); 1 / 0")
+    assert (status, errors.count("File ")) == (1, 1)
+    assert "ZeroDivisionError: division by zero\ncachedssl: 1 CA load, 2 saved" in errors
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    "head",
+    [
+        f"#!{sys.executable}\n",
+        f"#!/bin/sh\n'''exec' {sys.executable} \"$0\" \"$@\"\n' '''\n",
+    ],
+)
+def test_a_command_on_path(head, run, write, tmp_path):
+    command = write((head + SHOW).encode(), "bin/tool")
+    os.chmod(command, 0o755)
+    (tmp_path / "tool").mkdir()  # A project often has a package of the same name.
+    path = str(tmp_path / "bin")
+    plain = run("worker", program=command, PATH=path)
+    assert plain[0] == 0
+    assert run("-m", "cachedssl", "tool", "worker", PATH=path) == plain
+    write(b"print('local')", "tool/__main__.py")
+    assert run("-m", "cachedssl", "tool", PATH=path)[1] == "local\n"
+
+
+@needs_posix
+@pytest.mark.parametrize("content", [b"#!/bin/sh\necho python\n", b"\x7fELF\0python"])
+def test_a_command_in_another_language_is_refused(content, run, write, tmp_path):
+    os.chmod(write(content, "bin/tool"), 0o755)
+    status, output, errors = run("-m", "cachedssl", "tool", PATH=str(tmp_path / "bin"))
+    assert (status, output) == (2, "")
+    assert "bin/tool is not a Python script" in errors
+
+
+@pytest.mark.parametrize("target", ["app/tool.py", "-m app.tool"])
+def test_the_console_script(target, run, write):
+    """This is the script that pip writes for the entry in pyproject.toml."""
+    entry = re.search(r'(?m)^cachedssl = "(.*):(.*)"', (HERE.parent / "pyproject.toml").read_text())
+    script = write("from {} import {} as main; main()".format(*entry.groups()).encode(), "bin/run")
+    write(SHOW.encode(), "app/tool.py")
+    plain = run(*target.split())
+    assert plain[0] == 0
+    assert run(script, *target.split()) == plain
+
+
+@needs_posix
+def test_other_clients_does_not_bring_in_urllib3(launch):
+    status, _, errors = launch(
+        """
+        import os, sys
+        assert "ssl" not in sys.modules
+        from urllib.request import build_opener
+        for _ in range(3):
+            build_opener().open(os.environ["URL"]).close()
+        assert "urllib3" not in sys.modules
+        build_opener().open(os.environ["OTHER_URL"])
+        """,
+        flags=["--other-clients", "--report"],
+    )
+    assert status == 1
+    assert "CERTIFICATE_VERIFY_FAILED" in errors
+    assert "cachedssl: 1 CA load, 3 saved" in errors
+
+
+@needs_posix
+def test_forks_are_reported_by_a_parent_that_made_no_request(launch):
+    status, _, errors = launch("""
+        import os
+        if os.fork() == 0:
+            import requests
+            requests.get(os.environ["URL"])
+            os._exit(0)
+        os.wait()
+    """)
+    assert status == 0
+    assert "forked 1 time, and the children's work is not counted" in errors

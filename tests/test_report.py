@@ -1,8 +1,14 @@
 """report()."""
 
+import functools
+import gc
 import logging
 import os
 import ssl
+import sys
+import time
+import types
+import weakref
 
 import pytest
 import requests
@@ -16,7 +22,9 @@ from .support import in_child, in_manager, mounted, outcome, pem, said, trusts, 
 
 
 @pytest.fixture(autouse=True)
-def _fresh_counts():
+def _fresh_counts(monkeypatch):
+    for name in ("botocore", "httpx", "httpx2"):  # A pytest plugin may have imported them.
+        monkeypatch.delitem(sys.modules, name, raising=False)
     counts.reset()
 
 
@@ -49,6 +57,7 @@ def test_a_warm_session_and_a_closed_port_save_nothing(session, server, serve, b
     assert outcome(session.get, closed.url, verify=bundle) == "ConnectionError"
     assert (cachedssl.report().loads, cachedssl.report().loads_saved) == (1, 0)
     assert "nothing to save" in str(cachedssl.report())
+    assert isinstance(cachedssl.report(), cachedssl.Report)
 
 
 @unverified
@@ -119,4 +128,119 @@ def test_it_is_bounded(server, bundle):
 def test_a_forked_child_reports_its_own_work(session, server, bundle):
     session.get(server.url, verify=bundle)
     assert in_child(lambda: cachedssl.report().loads == 0)
-    assert cachedssl.report().loads == 1
+    assert (cachedssl.report().loads, cachedssl.report().forks) == (1, 1)
+    assert "forked 1 time," in str(cachedssl.report())
+    assert "nothing to save" not in str(cachedssl.report())
+
+
+class Job:
+    def tune(self, context):
+        pass
+
+
+def tune(context, password=None):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("options", "cause", "remedy"),
+    [
+        (lambda: {"configure": Job().tune}, "Job.tune at test_report.py:", "Define it once"),
+        (
+            lambda: {"configure": lambda context: None},
+            "<lambda> at test_report.py:",
+            "once",
+        ),
+        (lambda: {"configure": functools.partial(tune, password="sesame")}, " tune at ", "once"),
+        (lambda: {"cache": cachedssl.ContextCache()}, "another ContextCache", "Keep one"),
+    ],
+)
+def test_a_repeated_load_is_explained_and_logged_once(
+    options, cause, remedy, server, bundle, caplog
+):
+    for _ in range(8):
+        with cachedssl.Session(**options()) as session:
+            session.get(server.url, verify=bundle)
+    ((difference, repeat),) = cachedssl.report().repeated.items()
+    (message,) = said(caplog)
+    assert repeat.count == 7
+    for text in (str(cachedssl.report()), message, difference + repeat.remedy):
+        assert cause in text
+        assert remedy in text
+        assert "sesame" not in text
+        assert "nothing to save" not in text
+
+
+def test_a_new_context_each_time_names_its_adapter(base, server, bundle):
+    for _ in range(3):
+        with mounted(in_manager(base, ssl_context=create_urllib3_context())()) as session:
+            session.get(server.url, verify=bundle)
+    text = str(cachedssl.report())
+    assert "2 more times: tests.support.Adapter brings a new ssl_context each time" in text
+    assert "configure=" in text
+
+
+def test_many_identities_are_a_cause_and_rotation_is_not(session, server, bundle, identity, write):
+    for _ in range(4):
+        cert, key = identity("alice")
+        os.replace(cert, write(b"", "tls.crt"))
+        os.replace(key, write(b"", "tls.key"))
+        here = os.path.dirname(cert)
+        session.get(server.url, verify=bundle, cert=(f"{here}/tls.crt", f"{here}/tls.key"))
+    assert (cachedssl.report().loads, cachedssl.report().repeated) == (4, {})
+    for name in ("bob", "carol"):
+        session.get(server.url, verify=bundle, cert=identity(name))
+    assert "2 more times: the client certificate differs" in str(cachedssl.report())
+
+
+def test_one_function_and_one_context_are_no_repeat(server, bundle, caplog):
+    job, context = Job(), create_urllib3_context()
+    for _ in range(6):
+        with cachedssl.Session(configure=job.tune) as session:
+            session.get(server.url, verify=bundle)
+        with mounted(in_manager(cachedssl.CachedSSLAdapter, ssl_context=context)()) as session:
+            session.get(server.url, verify=bundle)
+    assert (cachedssl.report().repeated, said(caplog)) == ({}, [])
+
+
+def test_it_keeps_no_function_alive(bundle):
+    job = Job()
+    reference = weakref.ref(job)
+    cachedssl.get_context(bundle, configure=job.tune, cache=cachedssl.ContextCache())
+    del job
+    gc.collect()
+    assert reference() is None
+
+
+def test_it_names_what_it_cannot_see(session, server, bundle, monkeypatch):
+    session.get(server.url, verify=bundle)
+    monkeypatch.setitem(sys.modules, "botocore", types.ModuleType("botocore"))
+    text = str(cachedssl.report())
+    assert "not covered: botocore." in text
+    assert "nothing to save" not in text
+    with cachedssl.install(other_clients=True):
+        assert cachedssl.report().not_covered == ()
+
+
+def test_time_spent_waiting_is_not_claimed(server, bundle, loads, monkeypatch):
+    elapsed = [0.0]
+    for name in ("perf_counter", "monotonic", "time"):
+        clock = getattr(time, name)
+        monkeypatch.setattr(time, name, lambda clock=clock: clock() + elapsed[0])
+    loads.after = lambda source: elapsed.__setitem__(0, 1000.0)
+    for _ in range(2):
+        with cachedssl.Session() as session:
+            session.get(server.url, verify=bundle)
+    assert cachedssl.report().loads_saved == 1
+    assert cachedssl.report().seconds_saved < 1000
+
+
+def test_a_repair_is_said_once(server, ca, bundle, write, caplog):
+    path = write(pem(ca).decode().encode("utf-16"))
+    for verify in (path, path, bundle):
+        with cachedssl.Session(cache=cachedssl.ContextCache()) as session:
+            session.get(server.url, verify=verify)
+    (message,) = said(caplog)
+    assert message.startswith(f"{path} was repaired")
+    assert cachedssl.report().repaired == (path,)
+    assert str(cachedssl.report()).count(f"{path} was repaired") == 1

@@ -19,6 +19,7 @@ from .._tls.settings import TLSSettings
 class Urllib3Builder(NamedTuple):
     environment: TLSEnvironment
     check_hostname: bool
+    library: str = "urllib3"
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         context = _new_context(settings)
@@ -42,15 +43,16 @@ class Urllib3Builder(NamedTuple):
             if not isinstance(file.problem, Unshareable):
                 raise file.problem
         if _compat.is_shareable(self.environment.context_class):
-            context = self.build(settings, files, may_repair=True).context
+            built = self.build(settings, files, may_repair=True)
         else:
             context = _new_context(settings)
             if self.environment.alpn:
                 context.set_alpn_protocols(self.environment.alpn)
-            fill(context, settings, files, may_repair=True)
+            built = fill(context, settings, files, may_repair=True)
             context.check_hostname = self.check_hostname
         events.loaded_uncached()
-        return context
+        events.files_repaired(built.cas.repaired)
+        return built.context
 
 
 def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) -> Urllib3Builder:

@@ -79,6 +79,7 @@ class _Chooser:
             overrides = self._load(read_settings(conn, self._environment), conn)
         else:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
+            events.context_supplied(conn.ssl_context, original_class(conn))
         if _compat.has_tls_to_proxy(conn) and _compat.has_known_proxy_check(conn):
             return overrides._replace(proxy=self._for_proxy(read_settings(conn, self._environment)))
         return overrides

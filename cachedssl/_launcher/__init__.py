@@ -1,1 +1,1 @@
-"""python -m cachedssl. It imports neither ssl, urllib3 nor requests before the program does."""
+"""python -m cachedssl and cachedssl.auto. Neither imports ssl before the program does."""

@@ -1,65 +1,73 @@
-"""The command line, and the report at exit."""
+"""The command line."""
 
 from __future__ import annotations
 
-import atexit
-import os
 import sys
 
 from .. import __version__
-from .imports import install_on_import
-from .program import run
+from . import program
+from .children import cover_children
+from .start import start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 # Not argparse: a module imported here would hide the program's own module of that name.
-_USAGE = (
-    "usage: python -m cachedssl [--share-connections] [--report] (script.py | -m module) [args...]"
-)
+_USAGE = "usage: python -m cachedssl [options] (script | command | -m module | -c code) [args...]"
 _HELP = f"""{_USAGE}
 
 Run a Python program so that requests and urllib3 load each CA bundle once.
+A command is a Python script on PATH, such as celery or gunicorn.
 
 options:
+  --other-clients      also cache for botocore, httpx, http.client and urlopen
   --share-connections  also keep connections alive between Sessions
+  --children           also cover children that start this Python anew
   --report             at exit, print what was saved to stderr
   -m module            run a module, as `python -m` does
+  -c code              run this code, as `python -c` does
   --version            print cachedssl's version and exit
   -h, --help           print this text and exit
 
-Everything after the script or module goes to the program. Children made with
-fork are covered. Children that start a new interpreter are not."""
-_FLAGS = ("--share-connections", "--report")
+Everything after the script, command, module or code goes to the program.
+Children made with fork are always covered."""
+_FLAGS = ("--other-clients", "--share-connections", "--children", "--report")
+_RUNNERS = {"-m": program.run_module, "-c": program.run_code, "--": program.run_script}
 
 
 def main() -> None:
-    arguments, flags = sys.argv[1:], set()
+    arguments = sys.argv[1:]
+    flags = set()
     while arguments and arguments[0] in _FLAGS:
         flags.add(arguments.pop(0))
-    first, *rest = arguments or [""]
-    if first in ("-h", "--help", "--version"):
-        return print(f"cachedssl {__version__}" if first == "--version" else _HELP)
-    if first in ("-m", "--") and rest:
-        is_module, target = first == "-m", rest.pop(0)
-    elif first.startswith("-m") and first != "-m":
-        is_module, target = True, first[2:]
-    elif first and not first.startswith("-"):
-        is_module, target = False, first
-    else:
-        problem = "name a script or a module" if first in ("", "-m", "--") else f"no option {first}"
-        print(f"{_USAGE}\npython -m cachedssl: error: {problem}", file=sys.stderr)
-        sys.exit(2)
-    if "--report" in flags:
-        atexit.register(_print_report, os.getpid())  # The first to register is the last to run.
-    install_on_import(share_connections="--share-connections" in flags)
-    run(target, rest, is_module)
-
-
-def _print_report(parent: int) -> None:
-    from .._report import report
-
-    result, is_child = report(), os.getpid() != parent
-    if is_child and not any(vars(result).values()):
+    if arguments[:1] in (["-h"], ["--help"]):
+        print(_HELP)
         return
-    for stream in (sys.stderr, sys.__stderr__):
-        if stream and not getattr(stream, "closed", False):
-            print(f"[process {os.getpid()}] " * is_child + str(result), file=stream, flush=True)
-            return
+    if arguments[:1] == ["--version"]:
+        print(f"cachedssl {__version__}")
+        return
+    kind, target, *rest = _with_kind_first(arguments)
+    if "--children" in flags:
+        cover_children(frozenset(flags))
+    start(frozenset(flags))
+    program.run(_RUNNERS[kind], target, rest)
+
+
+def _with_kind_first(arguments: list[str]) -> list[str]:
+    """Spell the target out: `-mapp` as `-m app`, and `app.py` as `-- app.py`."""
+    first, *rest = arguments or [""]
+    if first in _RUNNERS and rest:
+        return arguments
+    if not first or first in _RUNNERS:
+        _fail("name a script, a command, a module or code")
+    if first.startswith(("-m", "-c")):
+        return [first[:2], first[2:], *rest]
+    if first.startswith("-"):
+        _fail(f"no option {first}")
+    return ["--", *arguments]
+
+
+def _fail(problem: str) -> NoReturn:
+    print(f"{_USAGE}\npython -m cachedssl: error: {problem}", file=sys.stderr)
+    sys.exit(2)

@@ -1,4 +1,4 @@
-"""Runs a script or a module as plain `python` would."""
+"""Runs a script, a module or code as plain `python` would."""
 
 from __future__ import annotations
 
@@ -9,21 +9,24 @@ import sys
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType, TracebackType
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
 _HERE = os.path.dirname(__file__)
 
 
-def run(target: str, arguments: list[str], is_module: bool) -> None:
+def run(runner: Callable[[str, ModuleType], None], target: str, arguments: list[str]) -> None:
     launcher, main = sys.modules["__main__"], ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
     if "__annotations__" in vars(launcher):  # Up to Python 3.13.
         vars(main)["__annotations__"] = {}
     sys.modules["__main__"] = main
-    sys.argv[:] = ["-m" if is_module else target, *arguments]
+    sys.argv[:] = [target, *arguments]
+    if _has_first_entry():
+        del sys.path[0]  # It is the launcher's.
     try:
-        if is_module:
-            runpy._run_module_as_main(target)  # type: ignore[attr-defined]  # `python -m` calls it.
-        else:
-            _run_path(target, main)
+        runner(target, main)
     except SystemExit:
         raise
     except BaseException as error:
@@ -31,16 +34,62 @@ def run(target: str, arguments: list[str], is_module: bool) -> None:
         raise  # The interpreter sets the exit status, and dies of SIGINT after Ctrl-C.
 
 
-def _run_path(target: str, main: ModuleType) -> None:
-    path = os.path.join(os.getcwd(), target) if sys.version_info >= (3, 9) else target
-    has_current_directory = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
-    if has_current_directory:
-        del sys.path[0]  # `python -m cachedssl` put it there.
+def _has_first_entry() -> bool:
+    """Whether Python puts the program's directory on sys.path."""
+    return not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+
+
+def run_module(name: str, main: ModuleType) -> None:
+    sys.argv[0] = "-m"
+    if _has_first_entry():
+        sys.path.insert(0, os.getcwd())
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # `python -m` calls it.
+
+
+def run_code(source: str, main: ModuleType) -> None:
+    if sys.version_info >= (3, 14):
+        import textwrap
+
+        source = textwrap.dedent(source)
+    sys.argv[0] = "-c"
+    if _has_first_entry():
+        sys.path.insert(0, "")
+    exec(compile(source, "<string>", "exec", dont_inherit=True), vars(main))
+
+
+def run_script(target: str, main: ModuleType) -> None:
+    if _may_be_a_command(target):
+        from .search import find_command
+
+        target = sys.argv[0] = find_command(target) or target
+    path = _as_python_names_it(target)
     if _is_importable(path):  # A directory or a zip file.
         sys.path.insert(0, path)
-        return runpy._run_module_as_main("__main__", False)  # type: ignore[attr-defined,no-any-return]
-    if has_current_directory:
+        runpy._run_module_as_main("__main__", False)  # type: ignore[attr-defined]
+        return
+    if _has_first_entry():
         sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    _run_file(path, main)
+
+
+def _may_be_a_command(target: str) -> bool:
+    """Whatever `python` would run under that name comes first."""
+    if os.path.dirname(target):
+        return False
+    if os.path.isdir(target):
+        return not any(name.startswith("__main__.") for name in os.listdir(target))
+    return not os.path.exists(target)
+
+
+def _as_python_names_it(target: str) -> str:
+    if sys.version_info < (3, 9):
+        return target
+    if sys.platform == "win32":
+        return os.path.abspath(target)
+    return os.path.join(os.getcwd(), target)
+
+
+def _run_file(path: str, main: ModuleType) -> None:
     loader = (SourcelessFileLoader if path.endswith(".pyc") else SourceFileLoader)("__main__", path)
     try:
         source = loader.get_data(path)

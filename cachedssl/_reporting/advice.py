@@ -67,3 +67,10 @@ def about_reloads(reloads: float) -> list[str]:
         "The cache keeps loading what it has evicted. "
         "Pass cache=cachedssl.ContextCache(maxsize=...) with a larger size."
     ]
+
+
+def about_repair(path: str) -> str:
+    return (
+        f"{path} was repaired in memory, and its certificates are trusted. "
+        "Plain requests would refuse it. Save it as plain PEM."
+    )

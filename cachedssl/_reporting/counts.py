@@ -8,6 +8,8 @@ from types import SimpleNamespace
 
 from .._locking import lock, remember
 
+_MAX_ENTRIES = 64
+
 
 class Bypass(SimpleNamespace):
     """One reason for not caching or not sharing."""
@@ -20,8 +22,20 @@ class Bypass(SimpleNamespace):
     remedy: str
 
 
+class Repeat(SimpleNamespace):
+    """One reason for loading the same CAs again."""
+
+    __module__ = "cachedssl._report"
+
+    count: int
+    remedy: str
+
+
 totals: defaultdict[str, float] = defaultdict(int)
 bypasses: OrderedDict[str, Bypass] = OrderedDict()
+repeats: OrderedDict[str, Repeat] = OrderedDict()
+repaired: OrderedDict[str, None] = OrderedDict()  # Paths.
+covers_other_clients = False
 
 
 def add(**amounts: float) -> None:
@@ -34,13 +48,25 @@ def add_bypass(reason: str, remedy: str, source: str, host: str) -> None:
     with lock:
         bypass = bypasses.get(reason, Bypass(count=0, source=source, host=host, remedy=remedy))
         bypass.count += 1
-        remember(bypasses, reason, bypass, limit=64)
+        remember(bypasses, reason, bypass, _MAX_ENTRIES)
+
+
+def add_repeat(difference: str, remedy: str) -> None:
+    with lock:
+        repeat = repeats.get(difference, Repeat(count=0, remedy=remedy))
+        repeat.count += 1
+        remember(repeats, difference, repeat, _MAX_ENTRIES)
+
+
+def add_repaired(path: str) -> None:
+    remember(repaired, path, None, _MAX_ENTRIES)
 
 
 def reset() -> None:
-    totals.clear()
-    bypasses.clear()
+    for table in (totals, bypasses, repeats, repaired):
+        table.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=reset)  # A child reports its own work.
+    # A child reports its own work.
+    os.register_at_fork(after_in_parent=lambda: add(forks=1), after_in_child=reset)

@@ -10,7 +10,10 @@ import time
 from typing import NamedTuple
 
 from .._errors import Uncacheable
-from . import advice, counts, log
+from . import advice, counts, log, repeats
+from .repeats import Variant as Variant
+
+_cpu_time = time.thread_time if hasattr(time, "thread_time") else time.process_time
 
 
 class CALoad(NamedTuple):
@@ -35,11 +38,11 @@ class Load(NamedTuple):
 
 
 def clock() -> float:
-    """For timing a load."""
-    return time.perf_counter()
+    """CPU time. Elapsed time would also count the turns of other threads."""
+    return _cpu_time()
 
 
-def context_built(load: Load) -> None:
+def context_built(load: Load, variant: Variant) -> None:
     counts.add(evictions=load.evictions, reloads=load.was_evicted)
     if load.was_evicted:
         reason = "it had been evicted"
@@ -52,6 +55,8 @@ def context_built(load: Load) -> None:
     if load.cas is None:
         return
     counts.add(loads=1)
+    repeats.cached_load(variant, is_explained=load.is_rotation or load.was_evicted)
+    files_repaired(load.cas.repaired)
     warnings = advice.about_directories(load.cas.directories)
     warnings += advice.about_skipped(load.context, load.cas.accepted, load.cas.certificate_count)
     if load.was_evicted:
@@ -60,20 +65,48 @@ def context_built(load: Load) -> None:
         log.once(logging.WARNING, warning)
 
 
+def files_repaired(paths: list[str]) -> None:
+    for path in paths:
+        counts.add_repaired(path)
+        log.once(logging.WARNING, advice.about_repair(path))
+
+
 def loaded_uncached() -> None:
     counts.add(loads=1)
+
+
+def context_supplied(context: object, owner: type) -> None:
+    repeats.set_owner(context, owner)
+
+
+def loaded_for_owner(context: ssl.SSLContext, content: object) -> None:
+    counts.add(loads=1)
+    repeats.owned_load(hash(content), context)
+
+
+def cache_cleared() -> None:
+    """The loads that follow were asked for."""
+    repeats.forget()
 
 
 def load_saved(seconds: float) -> None:
     counts.add(loads_saved=1, seconds_saved=seconds)
 
 
+def client_stopped_sharing(owner: type, seconds_saved: float | None) -> None:
+    """It has loaded for itself, so a load that was counted as saved is so no longer."""
+    counts.add(loads=1)
+    if seconds_saved is not None:
+        counts.add(loads_saved=-1, seconds_saved=-seconds_saved)
+    repeats.client_stopped_sharing(owner)
+
+
 def connection_borrowed() -> None:
     counts.add(connections_reused=1)
 
 
-def not_cached(reason: Uncacheable, source: type, host: str) -> None:
-    """`source` is the adapter's class, or else the connection's."""
+def not_cached(reason: Uncacheable, source: type | str, host: str) -> None:
+    """`source` is the adapter's class, or else the connection's, or a library's name."""
     level = logging.WARNING if reason.is_process_wide else logging.INFO
     _bypassed(level, f"Not caching: {reason}", reason.remedy, source, host)
 
@@ -82,7 +115,8 @@ def not_shared(reason: str, remedy: str, source: type, host: str) -> None:
     _bypassed(logging.WARNING, f"Not sharing: {reason}", remedy, source, host)
 
 
-def _bypassed(level: int, reason: str, remedy: str, source: type, host: str) -> None:
-    name = f"{source.__module__}.{source.__name__}"
+def _bypassed(level: int, reason: str, remedy: str, source: type | str, host: str) -> None:
+    name = source if isinstance(source, str) else f"{source.__module__}.{source.__name__}"
     counts.add_bypass(reason, remedy, name, host)
-    log.once(level, f"{reason} ({name}, {host}). {remedy}", topic=reason + name)
+    details = f"{name}, {host}" if host else name
+    log.once(level, f"{reason} ({details}). {remedy}", topic=reason + name)

@@ -129,6 +129,7 @@ class Verifier(NamedTuple):
 
     def _step_aside(self, reason: str, adapter: HTTPAdapter, pool: object, cert: Cert) -> None:
         self.require_no_option(cert, reason)
+        events.context_supplied(_compat.context_of(pool), type(adapter))
         if self.options.share_connections:
             remedy = "Only an adapter that leaves TLS to verify= and cert= can share."
             events.not_shared(reason, remedy, type(adapter), _compat.host_of(pool))

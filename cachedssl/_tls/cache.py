@@ -11,7 +11,7 @@ from .._reporting import events
 from . import files as _files
 from .context import BuiltContext
 from .files import Files
-from .settings import TLSSettings
+from .settings import ContentKey, TLSSettings
 from .store import CachedContext, ContextKey, Store
 
 _RETRY_SECONDS = 0.1
@@ -20,6 +20,10 @@ _RETRY_PAUSE_SECONDS = 0.01
 
 class Builder(Protocol):
     """Makes contexts as one library would. It is in the key, so it holds that library's inputs."""
+
+    @property
+    def library(self) -> str:
+        """Its name, for the report."""
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         """A frozen context."""
@@ -55,6 +59,7 @@ class ContextCache:
         """Forget every context and file, and reset the counts."""
         self._store = Store(self._store.maxsize)
         _files.forget()
+        events.cache_cleared()
 
     def __repr__(self) -> str:
         return f"<cachedssl.ContextCache {self.cache_info()}>"
@@ -127,8 +132,18 @@ def _find_or_build(
 
     cached, load = single_flight((store, key), build)
     if load is not None:
-        events.context_built(load)
+        events.context_built(load, _variant(store, key.content, builder))
     return Lookup(cached, is_hit=load is None)
+
+
+def _variant(store: Store, content: ContentKey, builder: Builder) -> events.Variant:
+    return events.Variant(
+        cas=hash((content.ca_files, content.extra_ca, content.system_store, content.ca_data)),
+        identity=hash(content.identity),
+        cache=store.generation,
+        configure=None if content.configure is None else content.configure.function,
+        library=builder.library,
+    )
 
 
 def _require_readable(settings: TLSSettings, files: Files) -> None:

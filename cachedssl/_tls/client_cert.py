@@ -13,7 +13,7 @@ from .._formats.markers import CERTIFICATE_BLOCK, is_encrypted
 from .._formats.pem import Unreadable
 from .disk import MAX_BYTES
 from .files import Files
-from .memory import path_to
+from .memory import path_to, temporary_file
 from .settings import Identity, Source
 
 _MISMATCHES = ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
@@ -43,10 +43,10 @@ def as_pem_files(
     cert_path = cert.path or path_to(cert.pem, stack)
     key_path = key.path or path_to(key.pem, stack)
     if cert_path is None:
-        cert_path = _temporary_file(b"\n".join(CERTIFICATE_BLOCK.findall(cert.pem)), stack)
+        cert_path = temporary_file(b"\n".join(CERTIFICATE_BLOCK.findall(cert.pem)), stack)
     if key_path is None:
         encrypted, password = _encrypt_anew(key, password)
-        key_path = _temporary_file(encrypted, stack)
+        key_path = temporary_file(encrypted, stack)
     return cert_path, key_path, password, cert.pem
 
 
@@ -131,15 +131,6 @@ def _encrypt_anew(key: _Part, password: bytes | None) -> tuple[bytes, bytes]:
     encryption = serialization.BestAvailableEncryption(password)
     form = serialization.PrivateFormat.PKCS8
     return loaded.private_bytes(serialization.Encoding.PEM, form, encryption), password
-
-
-def _temporary_file(data: bytes, stack: ExitStack) -> str:
-    import tempfile
-
-    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "part.pem")
-    with open(path, "wb") as file:
-        file.write(data)
-    return path
 
 
 def _import_serialization(name: str, what: str) -> Any:

@@ -1,4 +1,4 @@
-"""Gives data a path without writing it to a disk, since OpenSSL's best readers take only paths."""
+"""Gives data a path, in memory where it can, since OpenSSL's best readers take only paths."""
 
 from __future__ import annotations
 
@@ -22,6 +22,20 @@ def path_to(data: bytes, stack: ExitStack) -> str | None:
         raise
     paths = (f"{directory}/{descriptor}" for directory in ("/dev/fd", "/proc/self/fd"))
     return None if descriptor is None else next(filter(os.path.exists, paths), None)
+
+
+def path_to_public(data: bytes, stack: ExitStack) -> str:
+    """For what is no secret, and so may pass through a private temporary file."""
+    return path_to(data, stack) or temporary_file(data, stack)
+
+
+def temporary_file(data: bytes, stack: ExitStack) -> str:
+    import tempfile
+
+    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.pem")
+    with open(path, "wb") as file:
+        file.write(data)
+    return path
 
 
 def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:

@@ -46,7 +46,7 @@ def load_once(
         return True
 
     if content not in held and single_flight((id(context), content), load_unless_held):
-        events.loaded_uncached()
+        events.loaded_for_owner(context, content)
     else:
         events.load_saved(held[content])
 

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.lab import ROOT, lab
 from benchmarks.runner import measure
-from benchmarks.workloads import CACHED, SHARED, STOCK, WORKLOADS
+from benchmarks.workloads import CACHED, OTHER_CLIENTS, PLAIN, SHARED, STOCK, WORKLOADS
 
 from ..support import run_python
 
@@ -46,6 +46,15 @@ def test_an_own_context_and_the_slow_relay(tmp_path):
     stock, cached = ciphers["rows"]
     assert (stock["loads"], cached["loads"]) == (stock["handshakes"], 1)
     assert [row["loads"] for row in scraper["rows"][1:3]] == [1, 1]
+
+
+@pytest.mark.parametrize(("name", "libraries"), [("httpx", 1), ("urlopen", 1), ("mixed", 4)])
+def test_other_clients(name, libraries):
+    progress = types.SimpleNamespace(update=lambda: None)
+    workload = WORKLOADS[name]._replace(needs=None)
+    with lab() as place:
+        plain, ours = measure(workload, [PLAIN, OTHER_CLIENTS], place, 4, 1, 0.05, progress)
+    assert (plain["loads"], ours["loads"]) == (plain["requests"], libraries)
 
 
 def test_a_failed_request_voids_the_run(other_bundle):

@@ -105,3 +105,25 @@ assert trusts(requests, URL) and trusts(requests, URL) and not trusts(requests, 
         PROGRAM=write(program.encode(), "program.py"),
     )
     assert result.stderr.startswith("cachedssl: 1 CA load, ")
+
+
+def test_auto_and_other_clients_above_the_patch(script, bundle):
+    script(
+        """
+        import cachedssl.auto
+        from gevent import monkey
+        monkey.patch_all()
+        import gevent, httpx, requests
+        from urllib.request import build_opener
+        count_loads()
+        assert all(trusts(requests, URL) for _ in range(3)) and len(loads) == 1
+        assert not trusts(requests, OTHER_URL)
+        cachedssl.install(other_clients=True)
+        jobs = [gevent.spawn(httpx.get, url) for url in (URL, URL, URL, OTHER_URL)]
+        gevent.joinall(jobs)
+        assert [job.successful() for job in jobs] == [True, True, True, False] and len(loads) == 2
+        assert [build_opener().open(URL).status for _ in range(3)] == [200] * 3
+        assert cachedssl.report().loads == 3, cachedssl.report()
+        """,
+        SSL_CERT_FILE=bundle,
+    )

@@ -1,6 +1,6 @@
-"""Runs urllib3's HTTPS and proxy tests with and without install(), and compares their outcomes.
+"""Runs other projects' TLS tests with and without cachedssl, and compares their outcomes.
 
-Its source distribution is downloaded into the given directory. Its tests run in a network
+Source distributions are downloaded into the given directory. The tests run in a network
 namespace that has loopback only, because some of them dial other addresses.
 """
 
@@ -8,15 +8,18 @@ import os
 import subprocess
 import sys
 import tarfile
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
-import urllib3
-
 ROOT = Path(__file__).parents[2]
-FILES = ["https", "proxy_poolmanager", "socketlevel", "connection"]
-CONTRIB = ["test/contrib/test_socks.py", "test/contrib/test_pyopenssl.py"]
-TESTS = [*(f"test/with_dummyserver/test_{name}.py" for name in FILES), *CONTRIB]
+URLLIB3_FILES = ["https", "proxy_poolmanager", "socketlevel", "connection"]
+URLLIB3_TESTS = [
+    *(f"test/with_dummyserver/test_{name}.py" for name in URLLIB3_FILES),
+    *("test/contrib/test_socks.py", "test/contrib/test_pyopenssl.py"),
+]
+HTTPX_TESTS = ["tests/test_config.py", "tests/test_api.py", "tests/client"]
 # Each test that may end differently under install(), and why.
 _WARNS_ONCE = "urllib3 warns as it makes a context, and that now happens only the first time."
 EXPLAINED = {"test_ssl_version_is_deprecated": _WARNS_ONCE}
@@ -30,16 +33,16 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
-def download(directory):
-    name = f"urllib3-{urllib3.__version__}"
-    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-binary=urllib3"]
-    subprocess.run([*pip, f"--dest={directory}", name.replace("-", "==")], check=True)
+def download(project, directory):
+    name = f"{project}-{version(project)}"
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", f"--dest={directory}"]
+    subprocess.run([*pip, f"--no-binary={project}", name.replace("-", "==")], check=True)
     with tarfile.open(directory / f"{name}.tar.gz") as archive:
         archive.extractall(directory, filter="data")
     return directory / name
 
 
-def outcomes(source, name, *options):
+def outcomes(source, name, *arguments):
     results = source / f"{name}.xml"
     env = {"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT / "tests" / "upstream")}
     pytest = [
@@ -52,7 +55,7 @@ def outcomes(source, name, *options):
         "--timeout=20",
         f"--junitxml={results}",
     ]
-    command = [*NAMESPACE, LOOPBACK_UP_THEN_RUN, *pytest, *options, *TESTS]
+    command = [*NAMESPACE, LOOPBACK_UP_THEN_RUN, *pytest, *arguments]
     with open(source / f"{name}.log", "w") as log:
         subprocess.run(command, cwd=source, env=env, stdout=log, timeout=1500)
     return {
@@ -67,13 +70,12 @@ def name_of(test):
     return test.partition("::")[2].partition("[")[0]
 
 
-def main():
-    if subprocess.run([*NAMESPACE, ""]).returncode:
-        raise SystemExit("This needs unprivileged network namespaces, or root.")
-    source = download(Path(sys.argv[1]).resolve())
+def agree(title, source, tests, *options):
+    print(f"{title}:")
     unexplained = None
     for _ in range(3):  # Some of its tests depend on timing, so a difference has to repeat.
-        plain, ours = outcomes(source, "plain"), outcomes(source, "installed", "-p", "plugin")
+        plain = outcomes(source, "plain", *tests)
+        ours = outcomes(source, "installed", "-p", "plugin", *options, *tests)
         different = sorted(test for test in {*plain, *ours} if plain.get(test) != ours.get(test))
         found = {test for test in different if name_of(test) not in EXPLAINED}
         if not (unexplained := found if unexplained is None else unexplained & found):
@@ -85,7 +87,25 @@ def main():
     print(f"Under install(): {said}")
     passed = list(plain.values()).count("passed")
     print(f"{len(plain)} tests, of which {passed} pass without us. {len(different)} differ.")
-    if unexplained or " 0 saved" in said or not said or passed < len(plain) / 2:
+    has_saved = said and " 0 saved" not in said
+    return not unexplained and has_saved and passed >= len(plain) / 2
+
+
+def main():
+    if subprocess.run([*NAMESPACE, ""]).returncode:
+        raise SystemExit("This needs unprivileged network namespaces, or root.")
+    directory = Path(sys.argv[1]).resolve()
+    results = [
+        agree("urllib3", download("urllib3", directory), URLLIB3_TESTS),
+        agree("httpx", download("httpx", directory), HTTPX_TESTS, "--other-clients"),
+    ]
+    if find_spec("test") and find_spec("test.test_httplib"):
+        (directory / "pytest.ini").touch()  # Or this project's own settings would apply.
+        tests = ["--pyargs", "test.test_httplib"]
+        results.append(agree("http.client", directory, tests, "--other-clients"))
+    else:
+        print("http.client: skipped, since this Python was installed without its test package.")
+    if not all(results):
         raise SystemExit(1)
 
 

@@ -1,0 +1,72 @@
+"""botocore: the empty context that each client makes, and that urllib3 fills as it connects."""
+
+from __future__ import annotations
+
+import functools
+import os
+import ssl
+import sys
+from types import ModuleType
+from typing import Any
+
+from .._errors import ContextError
+from .._patches import Function, Hook, bind
+from .._tls.settings import Identity, TLSSettings
+from . import seams, state
+from .builder import Factory
+from .handle import Handle, attach, identity_of
+from .shared import Shared, find_shared
+
+_MODULE = "botocore.httpsession"
+_GET_SSL_CONTEXT = "create_urllib3_context"
+_CREATE_URLLIB3_CONTEXT = """
+    SSLContext PROTOCOL_TLS PROTOCOL_TLS_CLIENT set_ciphers DEFAULT_CIPHERS ssl CERT_REQUIRED
+    options OP_NO_SSLv2 OP_NO_SSLv3 OP_NO_COMPRESSION OP_NO_TICKET sys version_info getattr hasattr
+    post_handshake_auth verify_mode check_hostname keylog_filename os environ get SSLKEYLOGFILE
+    flags ignore_environment
+"""
+
+
+def hooks(module: ModuleType) -> list[Hook]:
+    session = getattr(module, "URLLib3Session", None)
+    if not isinstance(session, type) or "_get_ssl_context" not in vars(session):
+        seams.left_alone(seams.unexpected("botocore's URLLib3Session"), "botocore")
+        return []
+    return [Hook(session, "_get_ssl_context", _wrap)]
+
+
+def _wrap(original: Function) -> Function:
+    def hook(self: Any) -> object:
+        if not state.is_on:
+            return bind(original, self)()
+        try:
+            factory = _known_factory(original)
+        except ContextError as error:
+            seams.left_alone(error, type(self))
+            return bind(original, self)()
+        context: ssl.SSLContext = original(self)
+        # What urllib3 will load after the CAs. If it loads another, the client stops sharing.
+        identity = identity_of(vars(self).get("_cert_file"), vars(self).get("_key_file"))
+        attach(context, Handle(type(self), functools.partial(_find, factory, identity)))
+        return context
+
+    return hook
+
+
+def _known_factory(original: Function) -> Factory:
+    module = sys.modules[_MODULE]
+    seams.require_known(original, "_get_ssl_context", _MODULE, _GET_SSL_CONTEXT)
+    name = "create_urllib3_context"
+    create = seams.require_known(
+        getattr(module, name, None), name, _MODULE, _CREATE_URLLIB3_CONTEXT
+    )
+    seams.require_standard(module.SSLContext)
+    alpn = tuple(getattr(sys.modules["urllib3.util.ssl_"], "ALPN_PROTOCOLS", ()))
+    inputs = seams.hidden_inputs((create,))
+    return Factory("botocore", (create,), (), alpn, inputs, loads_cas=False)
+
+
+def _find(factory: Factory, identity: Identity | None, cafile: str) -> Shared:
+    if os.path.isdir(cafile):
+        raise ContextError("a CA file is a directory")
+    return find_shared(TLSSettings(ssl.CERT_REQUIRED, (cafile,), identity=identity), factory)

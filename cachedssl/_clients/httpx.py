@@ -1,0 +1,160 @@
+"""httpx and httpx2: the context of a transport that was given none.
+
+The hook is on the transports, which know the ALPN list ahead of the first connection. It passes
+the context as `verify`, so httpx's own code goes on to load `cert` and to warn about that.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import platform
+import ssl
+import sys
+import warnings
+from types import ModuleType
+from typing import Any, Mapping
+
+from .._errors import ContextError, Uncacheable
+from .._patches import Function, Hook, bind
+from .._tls.settings import Identity, TLSSettings
+from . import seams, state
+from .builder import Factory
+from .handle import context_like, identity_of
+from .shared import find_shared
+
+_CREATE_SSL_CONTEXT = """
+    ssl warnings certifi httpcore2 os environ get SSL_CERT_FILE SSL_CERT_DIR where path isdir
+    create_default_context default_ssl_context SSLContext PROTOCOL_TLS_CLIENT check_hostname
+    verify_mode CERT_NONE isinstance str warn DeprecationWarning TypeError load_cert_chain
+"""
+_DEFAULT_SSL_CONTEXT = """
+    os environ get SSL_CERT_FILE SSL_CERT_DIR ssl create_default_context platform system truststore
+    SSLContext PROTOCOL_TLS_CLIENT sys version_info verify_flags VERIFY_X509_PARTIAL_CHAIN
+    VERIFY_X509_STRICT get_default_verify_paths path isfile openssl_cafile isdir openssl_capath any
+    listdir next filter CA_FILE_CANDIDATES load_verify_locations re fullmatch
+"""
+_PARAMETERS = ("self", "verify", "cert", "trust_env", "http1", "http2")
+
+
+def hooks(package: ModuleType) -> list[Hook]:
+    found = []
+    for name in ("HTTPTransport", "AsyncHTTPTransport"):
+        transport = getattr(package, name, None)
+        if isinstance(transport, type) and "__init__" in vars(transport):
+            found.append(Hook(transport, "__init__", functools.partial(_wrap, package.__name__)))
+        else:
+            seams.left_alone(seams.unexpected(f"{package.__name__}.{name}"), package.__name__)
+    return found
+
+
+def _wrap(package: str, original: Function) -> Function:
+    def hook(self: object, *args: Any, **kwargs: Any) -> None:
+        verify = args[0] if args else kwargs.get("verify", True)
+        context = None
+        if state.is_on and (verify is True or isinstance(verify, str)):
+            try:
+                init = seams.require_stock(original, "__init__", f"{package}._transports.default")
+                context = _context(package, init, type(self), seams.by_name(init, args, kwargs))
+            except ContextError as error:
+                seams.left_alone(error, type(self))
+        if context is not None and args:
+            args = (context, *args[1:])
+        elif context is not None:
+            kwargs["verify"] = context
+        bind(original, self)(*args, **kwargs)
+
+    return hook
+
+
+def _context(
+    package: str, init: Function, owner: type, given: Mapping[str, object]
+) -> ssl.SSLContext | None:
+    """None if there is no load to save."""
+    create = _known_factory(package, init)
+    functions: tuple[Function, ...] = (create, seams.default_context_factory())
+    if package == "httpx2":
+        default = getattr(importlib.import_module("httpcore2"), "default_ssl_context", None)
+        name, module = "default_ssl_context", "httpcore2._ssl"
+        functions += (seams.require_known(default, name, module, _DEFAULT_SSL_CONTEXT),)
+    verify, cert = given.get("verify", True), given.get("cert")
+    trust_env = bool(given.get("trust_env", True))
+    if isinstance(verify, str) and cert:  # httpx ignores it and httpx2 raises, but only for a path.
+        raise Uncacheable("verify= is a path, and cert= is given too", "Pass verify= a context.")
+    paths = _ca_paths(package, verify, trust_env)
+    if not paths:
+        return None
+
+    arguments = (verify, None, trust_env)
+    alpn = _alpn(package, given)
+    factory = Factory(package, functions, arguments, alpn, seams.hidden_inputs(functions))
+    shared = find_shared(TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert)), factory)
+    if isinstance(verify, str) and shared.lookup.is_hit:
+        _warn_as_on_a_miss(create)
+    return context_like(shared, owner)
+
+
+def _known_factory(package: str, init: Function) -> Function:
+    transports = sys.modules[f"{package}._transports.default"]
+    name = "create_ssl_context"
+    found = getattr(transports, name, None)
+    create = seams.require_known(found, name, f"{package}._config", _CREATE_SSL_CONTEXT)
+    if seams.parameters(create) != _PARAMETERS[1:4] or name not in init.__code__.co_names:
+        raise seams.unexpected(f"{package}'s {name}")
+    defaults = init.__defaults__ or ()
+    if seams.parameters(init)[:6] != _PARAMETERS or defaults[:3] != (True, None, True):
+        raise seams.unexpected(f"{package}'s transport")
+    return create
+
+
+def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...]:
+    """What the factory will load. A directory alone costs no load, and so counts as nothing."""
+    if isinstance(verify, str):
+        if not verify:
+            raise Uncacheable("verify= is an empty path", "Pass verify=True.")
+        return () if os.path.isdir(verify) else (verify,)
+    if trust_env and os.environ.get("SSL_CERT_FILE"):
+        return (os.environ["SSL_CERT_FILE"],)
+    if trust_env and os.environ.get("SSL_CERT_DIR"):
+        return ()
+    if package == "httpx2":
+        return _compiled_in()
+    return (os.fsdecode(importlib.import_module("certifi").where()),)
+
+
+def _compiled_in() -> tuple[str, ...]:
+    """Where httpx2 looks when the environment names nothing."""
+    if platform.system() in ("Windows", "Darwin"):
+        raise Uncacheable("httpx2 uses truststore on this system", "Pass verify= a context.")
+    defaults = ssl.get_default_verify_paths()
+    if not os.path.isfile(defaults.openssl_cafile):
+        raise Uncacheable("OpenSSL's default CA file is missing", "Set SSL_CERT_FILE.")
+    if os.path.isdir(defaults.openssl_capath):
+        return defaults.openssl_cafile, defaults.openssl_capath
+    return (defaults.openssl_cafile,)
+
+
+def _alpn(package: str, given: Mapping[str, object]) -> tuple[str, ...]:
+    """What httpcore will set. If it sets another list, the client loads for itself."""
+    if not given.get("http2", False):
+        return ("http/1.1",)
+    if package == "httpx":
+        return ("http/1.1", "h2")
+    return ("h2", "http/1.1") if given.get("http1", True) else ("h2",)
+
+
+def _identity(cert: object) -> Identity | None:
+    if isinstance(cert, (tuple, list)) and 1 <= len(cert) <= 3:
+        return identity_of(*cert)
+    return identity_of(cert)
+
+
+def _warn_as_on_a_miss(create: Function) -> None:
+    """Its factory has not run, so its warning about a path as `verify` is repeated from here."""
+    code = create.__code__
+    registry = create.__globals__.setdefault("__warningregistry__", {})
+    for text in code.co_consts:
+        if isinstance(text, str) and text.startswith("`verify=<str>` is deprecated"):
+            place = (code.co_filename, code.co_firstlineno, create.__globals__["__name__"])
+            warnings.warn_explicit(text, DeprecationWarning, *place, registry)

@@ -1,0 +1,87 @@
+"""Is a library's factory the one that cachedssl knows, and what does it read?"""
+
+from __future__ import annotations
+
+import os
+import ssl
+import sys
+from typing import Iterable, Mapping
+
+from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
+from .._patches import STANDARD_CONTEXTS, Function, module_of, unhooked
+from .._reporting import events
+
+_UNKNOWN_VERSION = "Use a version that cachedssl's compatibility page lists."
+_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
+
+
+def unexpected(name: str) -> Uncacheable:
+    return Uncacheable(f"{name} is not as cachedssl expects", _UNKNOWN_VERSION)
+
+
+def require_stock(found: object, name: str, module: str) -> Function:
+    """The function that was `found` under `name`, provided that `module` wrote it."""
+    function = unhooked(found)
+    if function is None:
+        raise unexpected(f"{module}'s {name}")
+    if module_of(function) != module:
+        raise Uncacheable(f"other code has replaced {module}'s {name}", REMOVE_THE_PATCH)
+    return function
+
+
+def require_known(found: object, name: str, module: str, vocabulary: str) -> Function:
+    """The same, provided that it uses no name or environment variable outside `vocabulary`.
+
+    A version that reads something new could depend on it, and that would not be in the key.
+    """
+    function = require_stock(found, name, module)
+    used = set(function.__code__.co_names)
+    for constant in function.__code__.co_consts:
+        if isinstance(constant, str) and constant.isidentifier() and constant.isupper():
+            used.add(constant)
+    if not used.issubset(vocabulary.split()):
+        raise unexpected(f"{module}'s {name}")
+    return function
+
+
+def require_standard(context_class: type) -> None:
+    if context_class.__module__ not in STANDARD_CONTEXTS:
+        raise Uncacheable(f"{context_class.__module__} has replaced SSLContext", REMOVE_THE_PATCH)
+
+
+def default_context_factory() -> Function:
+    require_standard(ssl.SSLContext)
+    return require_stock(ssl.create_default_context, "create_default_context", "ssl")
+
+
+def parameters(function: Function) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount]
+
+
+def by_name(
+    function: Function, args: Iterable[object], kwargs: Mapping[str, object]
+) -> dict[str, object]:
+    """The arguments of a call of a method, apart from `self`. Defaults are left out."""
+    return {**dict(zip(parameters(function)[1:], args)), **kwargs}
+
+
+def hidden_inputs(functions: tuple[Function, ...]) -> tuple[object, ...]:
+    """Everything but arguments and files that can shape the context which `functions` make."""
+    key_log = os.environ.get("SSLKEYLOGFILE")
+    inputs: list[object] = [key_log and os.path.abspath(key_log), ssl.SSLContext]
+    inputs.append(bool(os.environ.get("SSL_CERT_FILE")))  # It also picks httpx2's way to build.
+    inputs += [getattr(ssl.SSLContext, name) for name in _LOADERS]
+    for function in functions:
+        module = sys.modules.get(module_of(function))
+        inputs.append(function.__defaults__)
+        for name in function.__code__.co_names:
+            value = getattr(module, name, None)
+            inputs.append(tuple(value) if isinstance(value, list) else value)
+    return tuple(inputs)
+
+
+def left_alone(error: ContextError, source: type | str) -> None:
+    if not isinstance(error, Uncacheable):  # The library will raise its own error, or ask.
+        error = Uncacheable("its CA bundle or client certificate does not load", "Correct it.")
+    events.not_cached(error, source, host="")

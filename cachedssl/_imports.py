@@ -1,0 +1,69 @@
+"""Calls back once the program has imported a module, without importing it."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, Callable, Collection
+
+    AfterImport = Callable[[ModuleType], None]
+
+
+class ImportWatcher:
+    """A finder that finds nothing itself. It wraps the loader that the others come up with."""
+
+    def __init__(self, names: Collection[str], after_import: AfterImport) -> None:
+        self._names = names
+        self._after_import = after_import
+        self._asking: set[str] = set()  # Another finder of this kind may ask us in turn.
+
+    def start(self) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def stop(self) -> None:
+        # A new list, since an import in another thread may be going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._names or name in self._asking:
+            return None
+        self._asking.add(name)
+        try:
+            spec = _ask_the_others(name, path, target)
+        finally:
+            self._asking.discard(name)
+        if spec is None or not hasattr(spec.loader, "exec_module"):
+            return spec
+        if "." in name or spec.submodule_search_locations:  # Not a program's own requests.py.
+            spec.loader = _Loader(spec.loader, self._after_import)  # type: ignore[assignment]
+        return spec
+
+
+def _ask_the_others(name: str, path: Any, target: Any) -> ModuleSpec | None:
+    for finder in list(sys.meta_path):
+        if hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                return spec
+    return None
+
+
+class _Loader:
+    def __init__(self, loader: Any, after_import: AfterImport) -> None:
+        self._loader = loader
+        self._after_import = after_import
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__spec__:
+            module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        if sys.modules.get(module.__name__) is module:
+            self._after_import(module)

@@ -1,0 +1,163 @@
+"""Other libraries' clients behind one interface, and the checks that hold for each of them."""
+
+import http.client
+import json
+import ssl
+import urllib.request
+
+import pytest
+
+import cachedssl
+
+from .support import pem, together
+
+
+class HTTPClient:
+    """Each call of `get` is a new connection, with the context that was made here."""
+
+    def __init__(self, server):
+        self.connection = http.client.HTTPSConnection("localhost", server.port, timeout=30)
+        self.context = self.connection._context
+
+    def get(self):
+        try:
+            self.connection.request("GET", "/")
+            return json.load(self.connection.getresponse())
+        finally:
+            self.connection.close()
+
+
+def urlopen(url, **proxies):
+    """With a new opener, since Python 3.12 keeps the first one's context for good."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
+    with opener.open(url, timeout=30) as response:
+        return json.load(response)
+
+
+def verdict(action):
+    """What the server saw of the client's TLS, or the type of the exception and of its cause."""
+    try:
+        seen = action()
+    except Exception as error:
+        return type(error).__name__, type(error.__cause__ or error.__context__).__name__
+    return {name: seen[name] for name in ("client", "version", "cipher", "alpn")}
+
+
+def is_success(result):
+    return isinstance(result, dict)
+
+
+def as_plain(scenario):
+    """Runs it without cachedssl, and then twice with it: on a miss and on a hit."""
+    plain = scenario()
+    with cachedssl.install(other_clients=True):
+        assert [scenario(), scenario()] == [plain, plain]
+    return plain
+
+
+WRITES = {
+    "another CA": lambda context, files: context.load_verify_locations(files["other"]),
+    "a CA from memory": lambda context, files: context.load_verify_locations(cadata=files["text"]),
+    "an identity": lambda context, files: context.load_cert_chain(*files["alice"]),
+    "a version": lambda context, _: setattr(context, "maximum_version", ssl.TLSVersion.TLSv1_2),
+    "CRL checks": lambda context, _: setattr(context, "verify_flags", ssl.VERIFY_CRL_CHECK_LEAF),
+    "a security level": lambda context, _: context.set_ciphers("DEFAULT:@SECLEVEL=5"),
+}
+
+
+class EveryClient:
+    """A subclass has a fixture `new`: new(server) is a client that trusts the file `bundle`."""
+
+    def test_one_load_and_the_same_verdicts(self, new, server, other_server, serve, ca, loads):
+        servers = server, other_server, serve(ca.issue_cert("elsewhere.test"))
+        results = as_plain(lambda: [verdict(new(each).get) for each in servers])
+        assert list(map(is_success, results)) == [True, False, False]
+        assert len(loads) == 3 + 1
+
+    def test_threads_share_one_load(self, new, server, loads):
+        with cachedssl.install(other_clients=True):
+            results = together(8, lambda number: verdict(new(server).get))
+        assert all(map(is_success, results))
+        assert len(loads) == 1
+
+    @pytest.mark.parametrize("when", ["before", "after"])
+    @pytest.mark.parametrize("change", WRITES)
+    def test_a_write_changes_that_client_alone(
+        self, new, change, when, server, other_server, other_ca, other_bundle, identity
+    ):
+        files = {"other": other_bundle, "text": pem(other_ca).decode(), "alice": identity("alice")}
+
+        def scenario():
+            changed, earlier = [new(server), new(other_server)], [new(server), new(other_server)]
+            for client in changed:
+                if when == "after":
+                    verdict(client.get)
+                WRITES[change](client.context, files)
+            clients = [*changed, *earlier, new(server), new(other_server)]
+            return [verdict(client.get) for client in clients]
+
+        results = as_plain(scenario)
+        assert results[:2] != results[2:4] == results[4:]
+        assert list(map(is_success, results[4:])) == [True, False]
+
+    @pytest.mark.parametrize("is_written_to", [False, True])
+    @pytest.mark.parametrize("change", ["rewritten", "deleted"])
+    def test_a_file_that_changes_after_the_client_was_made(
+        self, new, change, is_written_to, server, other_server, ca, other_ca, write, tmp_path
+    ):
+        def scenario():
+            write(pem(ca), "bundle.pem")
+            unused, used = [new(server), new(other_server)], [new(server), new(other_server)]
+            results = [verdict(client.get) for client in used]
+            if change == "deleted":
+                (tmp_path / "bundle.pem").unlink()
+            else:
+                write(pem(other_ca), "bundle.pem")
+            for client in unused + used:
+                if is_written_to:
+                    client.context.maximum_version = ssl.TLSVersion.TLSv1_2
+                results.append(verdict(client.get))
+            return [*results, verdict(lambda: new(server).get())]
+
+        results = as_plain(scenario)
+        assert (is_success(results[0]), is_success(results[-1])) == (True, False)
+
+    @pytest.mark.parametrize("content", [b"", b"text", b"\x30\x82"])
+    def test_a_bad_file_fails_as_it_would(self, new, content, server, write):
+        write(content, "bundle.pem")
+        assert not is_success(as_plain(lambda: verdict(lambda: new(server).get())))
+
+    def test_nothing_is_repaired(self, new, server, ca, write):
+        write(pem(ca).decode().encode("utf-16"), "bundle.pem")
+        assert not is_success(as_plain(lambda: verdict(lambda: new(server).get())))
+
+    def test_its_context_reads_as_a_plain_one(self, new, server):
+        def scenario():
+            client = new(server)
+            client.get()
+            context = client.context
+            names = "options", "verify_flags", "verify_mode", "check_hostname", "minimum_version"
+            values = [getattr(context, name) for name in (*names, "post_handshake_auth")]
+            return isinstance(context, ssl.SSLContext), values, context.get_ca_certs()
+
+        assert len(as_plain(scenario)[2]) == 1
+
+    def test_it_is_off_by_default_and_after_uninstall(self, new, server, loads):
+        with cachedssl.install():
+            assert type(new(server).context) is ssl.SSLContext
+        cachedssl.install(other_clients=True)
+        kept = new(server)
+        cachedssl.uninstall()
+        cachedssl.cache_clear()
+        assert type(new(server).context) is ssl.SSLContext
+        assert is_success(verdict(kept.get))
+
+    def test_the_report_counts_its_loads(self, new, server, loads):
+        before = cachedssl.report()
+        with cachedssl.install(other_clients=True):
+            clients = [new(server) for _ in range(4)]
+            assert all(is_success(verdict(client.get)) for client in clients)
+            clients[-1].context.set_ciphers("DEFAULT")
+            after = cachedssl.report()
+        assert after.loads - before.loads == len(loads) == 2
+        assert (after.loads_saved - before.loads_saved, after.not_covered) == (2, ())

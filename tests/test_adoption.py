@@ -1,0 +1,90 @@
+"""`import cachedssl.auto` and `--children`."""
+
+import os
+import subprocess
+import venv
+
+import pytest
+
+from .support import FETCH, ROOT, needs_posix
+
+SAVED = "import cachedssl; fetch(); print(cachedssl.report().loads_saved)"
+CHILD = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, 'child.py']))"
+
+
+def test_auto_imports_nothing_that_gevent_patches(run):
+    source = """
+import sys, cachedssl.auto
+assert not {"ssl", "socket", "threading", "urllib3", "requests"} & (set(sys.modules) - before)
+"""
+    source = "import sys; before = set(sys.modules)" + source + FETCH + SAVED
+    status, output, errors = run("-c", source + "; requests.get(os.environ['OTHER_URL'])")
+    assert (status, output) == (1, "2\n")
+    assert "CERTIFICATE_VERIFY_FAILED" in errors
+
+
+def test_auto_after_requests_and_in_sitecustomize(run, write, tmp_path):
+    assert run("-c", FETCH + "import cachedssl.auto\n" + SAVED)[1] == "2\n"
+    assert run("-c", FETCH + SAVED)[1] == "0\n"
+    write(b"import cachedssl.auto", "site/sitecustomize.py")
+    path = os.pathsep.join([str(tmp_path / "site"), str(ROOT)])
+    assert run("-c", FETCH + SAVED, PYTHONPATH=path)[1] == "2\n"
+
+
+def test_the_launchers_options_win_over_auto(launch, write, tmp_path):
+    write(b"import cachedssl.auto, requests", "site/sitecustomize.py")
+    for path in (str(ROOT), os.pathsep.join([str(tmp_path / "site"), str(ROOT)])):
+        source = "import cachedssl.auto", FETCH, "print(len(set(fetch())))"
+        assert launch(*source, flags=["--share-connections"], PYTHONPATH=path) == (0, "1\n", "")
+
+
+@pytest.mark.parametrize("method", ["spawn", pytest.param("forkserver", marks=needs_posix)])
+def test_multiprocessing_gets_the_same_options(method, launch):
+    status, output, _ = launch(
+        FETCH,
+        f"""
+        import multiprocessing
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                print(pool.apply(fetch))
+        """,
+        flags=["--children", "--share-connections"],
+    )
+    assert (status, output) == (0, "[1, 1, 1]\n")
+
+
+def test_a_grandchild_is_covered_reports_and_still_refuses(launch, write):
+    write(CHILD.replace("child", "grandchild").encode(), "child.py")
+    write((FETCH + "fetch(); requests.get(os.environ['OTHER_URL'])").encode(), "grandchild.py")
+    status, _, errors = launch(CHILD, flags=["--children", "--report"])
+    assert status == 1
+    assert "CERTIFICATE_VERIFY_FAILED" in errors
+    assert errors.count("] cachedssl: 1 CA load, ") == errors.count("[process ") == 1
+    assert "[process " not in launch(CHILD, flags=["--report"])[2]
+
+
+@pytest.mark.parametrize("own", [None, "import sys; sys.mine = 1", "import absent", "1 / 0"])
+def test_a_child_sees_its_own_path_and_sitecustomize(own, run, write, tmp_path):
+    source = "import sys; print(sys.path, hasattr(sys, 'mine'), 'ssl' in sys.modules)"
+    write(source.encode(), "child.py")
+    if own:
+        write(own.encode(), "site/sitecustomize.py")
+    path = os.pathsep.join([str(tmp_path / "site"), str(ROOT)])
+    plain = run("-c", CHILD, PYTHONPATH=path)
+    assert ("True" in plain[1]) == ("mine" in str(own))
+    assert run("-m", "cachedssl", "--children", "-c", CHILD, PYTHONPATH=path) == plain
+
+
+@needs_posix
+def test_a_child_on_another_interpreter_runs_unharmed(launch, write, tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    other = str(tmp_path / "other/bin/python")
+    find = "import sysconfig; print(sysconfig.get_path('purelib'), end='')"
+    write(b"print('its own')", subprocess.check_output([other, "-c", find], text=True) + "/mine.py")
+    write(b"import mine", "site/sitecustomize.py")
+    source = f"""
+        import os, subprocess
+        os.environ["PYTHONPATH"] += os.pathsep + {str(tmp_path / "site")!r}
+        subprocess.check_call([{other!r}, "-c", "import sys; print('cachedssl' in sys.modules)"])
+    """
+    assert launch(source, flags=["--children"]) == (0, "its own\nFalse\n", "")

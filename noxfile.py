@@ -62,6 +62,27 @@ def lint(session):
 
 
 @nox.session
+def types(session):
+    """The manual's examples, as a user's type checker sees them."""
+    needs = ["aiohttp", "boto3", "distributed", "httpx", "mypy", "pyright[nodejs]"]
+    session.install(".", *needs)
+    examples = Path(session.create_tmp()).resolve() / "examples"
+    session.run("python", "-m", "tests.manual", str(examples))
+    session.chdir(examples)
+    untyped = "--disable-error-code=import-untyped"  # As boto3 is.
+    session.run("mypy", "--config-file=", "--check-untyped-defs", untyped, ".")
+    (examples / "pyrightconfig.json").write_text("{}")
+    session.run("pyright")
+
+
+@nox.session(python=find("3.8"))
+def oldest_cryptography(session):
+    session.install(".[test]", "cryptography==3.1")
+    files = ["tests/test_client_certs.py", "tests/test_identity_forms.py"]
+    session.run("python", *PYTEST, *files, *session.posargs)
+
+
+@nox.session
 def integration(session):
     session.install(".[test,integration,bench]", "coverage[toml]")
     session.run("python", "-m", "coverage", "run", *PYTEST, "tests/integration", *session.posargs)

@@ -37,6 +37,8 @@ FLOODS = {
     "quotes": b"'" * 5000 + b"-----BEGIN CERTIFICATE-----",
     "escapes": b"\\n",
     "emoji": "\U0001f512".encode(),
+    "base64": b"QUJD",
+    "invalid UTF-8": b"a\xff",
     "comment openers": b"<!--" + b" " * 60 + b"\n",
 }
 

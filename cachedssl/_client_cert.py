@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import os
-import re
-from typing import Any, NoReturn, Union
+from typing import TYPE_CHECKING, Any, NoReturn, Tuple, Union
 
 from ._errors import cannot_apply, requests_ssl_error
 from ._tls.settings import Identity
 
 Path = Union[str, "os.PathLike[str]"]
 
+_SHORTEST_BASE64 = 60  # No key takes fewer characters.
 
-class ClientCert:
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    # requests declares `cert` as a path or a pair, so a ClientCert has to pass for one of them.
+    class _AcceptedAsCert(Tuple[str, str]):
+        def __new__(cls, *args: Any, **kwargs: Any) -> Self: ...
+else:
+    _AcceptedAsCert = object
+
+
+class ClientCert(_AcceptedAsCert):
     """A client certificate and its key, for use as `cert=`.
 
-    :param cert: A path or the data itself: PEM, DER or PKCS#12, with its chain.
+    :param cert: A path or the data itself: PEM, DER, PKCS#7 or PKCS#12, or base64 of one of
+        them, with its chain in any order.
     :param key: The private key in any of those forms, unless `cert` holds it.
     :param password: Text or bytes, for an encrypted key or a PKCS#12 file.
     """
@@ -55,7 +66,7 @@ class ClientCert:
         return dict(zip(("cert", "key", "password"), self._identity))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._identity = Identity(**state, is_any_format=True)
+        ClientCert.__init__(self, **state)  # An earlier release may have taken data for a path.
 
     def __getitem__(self, index: object) -> NoReturn:
         """Stock's cert_verify takes any `cert` but a string for a pair, and so ends up here."""
@@ -67,14 +78,22 @@ class ClientCert:
 
 
 def path_or_data(source: object, requirement: str) -> str | bytes:
-    """A path as str, or data as bytes. Errors quote paths, so a key must never pass for one."""
+    """A path as str, or data as bytes. A key that passes for a path is still never quoted."""
     if isinstance(source, str):
-        is_pem = "\n" in source or ("-----" in source and "BEGIN " in source)
-        is_base64 = re.fullmatch(r"(M[C-I]|LS0t)[A-Za-z0-9+/]{58,}=*", source)
-        is_data = is_pem or (is_base64 and not os.path.exists(source))
-        return source.encode(errors="replace") if is_data else source
+        return source.encode(errors="replace") if _is_data(source) else source
     if isinstance(source, (bytes, bytearray, memoryview)):
         return bytes(source)
     if isinstance(source, os.PathLike):
         return os.fsdecode(source)
     raise TypeError(f"{requirement}, not {type(source).__name__}")
+
+
+def _is_data(text: str) -> bool:
+    if "\n" in text or ("-----" in text and "BEGIN " in text):
+        return True
+    if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
+        return False
+
+    from ._formats.reader import is_base64
+
+    return is_base64(text)

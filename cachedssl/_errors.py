@@ -19,6 +19,10 @@ class MissingFile(BadFile):
     """Callers get a plain OSError, as from stock requests."""
 
 
+class TooWeak(BadFile):
+    """OpenSSL's security level does not allow the client certificate."""
+
+
 class Uncacheable(ContextError):
     """Only urllib3's own load, once per connection, is sure to give stock's verdict."""
 

@@ -86,13 +86,23 @@ def _before_fork() -> None:
 
 def _after_fork_in_parent() -> None:
     _forking.discard(_thread.get_ident())
-    lock.release()
+    _release_if_held()
 
 
 def _after_fork_in_child() -> None:
     _forking.clear()
     _claims.clear()
-    lock.release()
+    if not _release_if_held() and hasattr(lock, "_at_fork_reinit"):
+        lock._at_fork_reinit()  # Whoever may have held it does not exist here.
+
+
+def _release_if_held() -> bool:
+    """A host that forks from C, as uWSGI does, may call only the hook for after the fork."""
+    try:
+        lock.release()
+    except RuntimeError:
+        return False
+    return True
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,6 +5,7 @@ import gc
 import hashlib
 import itertools
 import os
+import shutil
 import signal
 import ssl
 import subprocess
@@ -21,7 +22,7 @@ import trustme
 import urllib3
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.serialization import pkcs12
+from cryptography.hazmat.primitives.serialization import pkcs7, pkcs12
 
 import cachedssl
 
@@ -39,6 +40,9 @@ refused_login = pytest.mark.skipif(
     IS_PYPY, reason="PyPy's ssl fails on a refused client certificate"
 )
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
+needs_openssl = pytest.mark.skipif(
+    os.name != "posix" or not shutil.which("openssl"), reason="needs a POSIX shell and openssl"
+)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
 
@@ -120,6 +124,17 @@ def as_pkcs12(leaf, password=b"sesame"):
         else serialization.NoEncryption()
     )
     return pkcs12.serialize_key_and_certificates(b"x", private_key(leaf), certificate, chain, lock)
+
+
+def as_pkcs7(pems, encoding="DER"):
+    if not hasattr(pkcs7, "serialize_certificates"):
+        pytest.skip("needs cryptography 37 to write PKCS#7")
+    certificates = list(map(x509.load_pem_x509_certificate, pems))
+    return pkcs7.serialize_certificates(certificates, getattr(serialization.Encoding, encoding))
+
+
+def openssl(*arguments):
+    return subprocess.run(["openssl", *arguments], check=True, capture_output=True).stdout
 
 
 def tls_1_2(context):

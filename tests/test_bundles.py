@@ -1,9 +1,11 @@
 """CA files as people really have them."""
 
+import base64
 import json
 import logging
 import os
 import random
+import subprocess
 import textwrap
 from pathlib import Path
 
@@ -12,15 +14,19 @@ import requests
 import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.serialization import pkcs7, pkcs12
+from cryptography.hazmat.primitives.serialization import pkcs12
 
 import cachedssl
 
 from .support import (
+    as_pkcs7,
+    as_pkcs12,
     block,
     crl_pem,
     der,
     encrypted_key,
+    needs_openssl,
+    openssl,
     pem,
     private_key,
     stock_fails_to_load,
@@ -42,6 +48,10 @@ FORMS = {
     "JSON": lambda text: json.dumps({"ca": text}).replace("/", "\\/").encode(),
     "one line": lambda text: text.replace("\n", " ").encode(),
     "old Mac": lambda text: text.replace("\n", "\r").encode(),
+    "UTF-32": lambda text: text.encode("utf-32"),
+    "base64": lambda text: base64.b64encode(text.encode()),
+    "base64 in lines": lambda text: base64.encodebytes(text.encode("utf-8-sig")),
+    "base64 of UTF-16, quoted": lambda text: b'"%s"\n' % base64.b64encode(text.encode("utf-16")),
 }
 
 
@@ -121,8 +131,11 @@ def test_unusable_bundles_are_named_with_cause_and_fix(session, server, ca, leaf
         (commented(pem(ca).decode()).encode(), "commented out"),
         (pem(ca).decode().encode("utf-16") + crl_pem(ca), "mixes UTF-16"),
         (block("CERTIFICATE REQUEST", der(ca)), "CERTIFICATE REQUEST"),
-        (pkcs7.serialize_certificates([certificate], Encoding.PEM), "openssl pkcs7 -inform PEM"),
-        (pkcs7.serialize_certificates([certificate], Encoding.DER), "openssl pkcs7 -inform DER"),
+        (as_pkcs7([pem(ca)])[:-9], "truncated"),
+        (block("PKCS7", b"\x30\x03\x02\x01\x00"), "PKCS#7 data at line 1 is damaged"),
+        (base64.b64encode(base64.b64encode(pem(ca))), "no certificate"),
+        (base64.b64encode(leaf.private_key_pem.bytes()), "private key"),
+        (b"\xfe\xed\xfe\xed\0\0\0\2" + der(ca), "Java keystore.*keytool -list"),
         (
             pkcs12.serialize_key_and_certificates(b"", key, certificate, None, plain),
             "openssl pkcs12",
@@ -234,9 +247,10 @@ def test_any_bundle_gives_exactly_its_live_certificates(seed, ca, other_ca, clie
             if live and rng.random() < 0.3:
                 text += commented(pem(authority).decode())
             else:
-                text += pem(authority).decode()
+                text += rng.choice([pem(authority), as_pkcs7([pem(authority)], "PEM")]).decode()
                 live.add(der(authority))
-        data = FORMS[rng.choice(["UTF-16", "UTF-16 big-endian", "indented", "old Mac"])](text)
+        forms = ["UTF-16", "UTF-16 big-endian", "UTF-32", "indented", "old Mac", "base64"]
+        data = FORMS[rng.choice(forms)](text)
         context = cachedssl.get_context(os.path.dirname(__file__), extra_ca=data)
         assert set(context.get_ca_certs(binary_form=True)) == live
 
@@ -247,7 +261,7 @@ def test_damage_gives_a_clear_error_or_no_more_trust(seed, ca, other_ca):
     text = pem(ca).decode() + commented(pem(other_ca).decode())
     outcomes = set()
     for _ in range(150):
-        data = rng.choice([der(ca), *(form(text) for form in FORMS.values())])
+        data = rng.choice([der(ca), as_pkcs7([pem(ca)]), *(form(text) for form in FORMS.values())])
         start = rng.randrange(len(data))
         junk = rng.choice([b"", b"\n", b"-----", b"\\", b"\0", bytes(rng.sample(range(256), 3))])
         data = data[:start] + junk + data[start + rng.choice([0, 1, 2, 64, 9999]) :]
@@ -259,3 +273,56 @@ def test_damage_gives_a_clear_error_or_no_more_trust(seed, ca, other_ca):
             assert der(other_ca) not in context.get_ca_certs(binary_form=True)
             outcomes.add("loaded")
     assert outcomes == {"loaded", "Cannot use the data given as extra_ca as a CA bundle"}
+
+
+def open_ended(data):
+    """The same, with its outer three levels in BER's indefinite form, as NSS writes them."""
+    oid, rest = data[4:15], data[15:]
+    return b"\x30\x80" + oid + b"\xa0\x80\x30\x80" + rest[8:] + b"\0\0" * 3
+
+
+@stock_fails_to_load
+@pytest.mark.parametrize("form", ["DER", "PEM", "BER", "base64", "labelled CERTIFICATE", "UTF-16"])
+def test_a_pkcs7_chain(form, session, server, other_server, ca, client_ca, write):
+    data = as_pkcs7([pem(client_ca), pem(ca)])
+    forms = {"DER": data, "PEM": block("PKCS7", data), "BER": open_ended(data)}
+    forms.update(
+        {"base64": base64.b64encode(data), "labelled CERTIFICATE": block("CERTIFICATE", data)}
+    )
+    path = write(forms.get(form) or forms["PEM"].decode().encode("utf-16"))
+    assert anchors(path) == {der(ca), der(client_ca)}
+    assert trusts(session, server.url, verify=path)
+    assert not trusts(session, other_server.url, verify=path)
+    assert not trusts(requests, server.url, verify=path)
+
+
+@pytest.mark.parametrize("encoding", ["PEM", "DER"])
+def test_a_pkcs7_chain_behind_a_bundle_is_skipped_as_on_stock(
+    encoding, ca, other_ca, write, caplog
+):
+    path = write(pem(ca) + as_pkcs7([pem(other_ca)], encoding))
+    assert anchors(path) == {der(ca)}
+    (warning,) = warnings_in(caplog)
+    assert f"skipped 1 certificate(s) in {path}" in warning
+
+
+@needs_openssl
+def test_pkcs7_with_a_crl_or_a_signer_is_refused(ca, bundle, write):
+    crl, key = write(crl_pem(ca)), write(ca.private_key_pem.bytes())
+    with pytest.raises(SSLError, match="restricts trust"):
+        anchors(write(openssl("crl2pkcs7", "-in", crl, "-certfile", bundle)))
+    signed = openssl(
+        "cms", "-sign", "-in", crl, "-signer", bundle, "-inkey", key, "-outform", "DER"
+    )
+    with pytest.raises(SSLError, match="signed message"):
+        anchors(write(signed))
+
+
+@needs_openssl
+def test_a_suggested_command_can_be_run_as_it_is(leaf, write, tmp_path):
+    path = write(as_pkcs12(leaf, None), "it's my $(file).p12")
+    with pytest.raises(SSLError) as raised:
+        anchors(path)
+    command = str(raised.value).partition("Convert it: ")[2]
+    subprocess.run(command + " -passin pass:", shell=True, cwd=tmp_path, check=True)
+    assert b"BEGIN CERTIFICATE" in (tmp_path / "ca.pem").read_bytes()

@@ -150,7 +150,7 @@ def test_errors_name_the_cause_and_no_secret(client, alice, ca, caplog):
     for cert, second, cause in [
         (key, None, "no PEM certificate"),
         (chain(alice), None, "no PEM private key"),
-        (chain(alice), bare, "no PEM private key"),
+        (chain(alice), bare[:-20], "DER is damaged"),
         (chain(alice), key[:90], "truncated"),
         (chain(alice), der_key(alice)[:-1], "DER is damaged"),
         (chain(alice), ca.private_key_pem.bytes(), "does not match"),

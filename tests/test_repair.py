@@ -159,6 +159,8 @@ def test_nothing_is_given_to_openssl_as_der(ca, write, nothing, monkeypatch):
     ("unit", "cause"),
     [
         (b"\x30\x81\x00", "DER is damaged"),
+        (b"\x30\x80\x30\x00\x30\x00" + b"\x05\x00" * 9 + b"\0\0", "DER is damaged"),
+        (b"\x30\x81\x04\x30\x00\x30\x00", "far more parts"),
         (b" \n", "far more lines"),
         (b"-----BEGIN A----------END A-----", "far more lines"),
         (b"word ", "more other text"),

@@ -1,4 +1,4 @@
-"""As much of DER as it takes to tell files apart and to read two fields of a certificate.
+"""As much of DER as it takes to tell files apart and to read a few of their fields.
 
 Nothing here decides whether a certificate is valid. Each function raises ValueError on bad input.
 """
@@ -11,11 +11,13 @@ import hashlib
 from itertools import islice
 from typing import Iterator, NamedTuple
 
-INTEGER, OCTET_STRING, SEQUENCE = 0x02, 0x04, 0x30
+INTEGER, OCTET_STRING, OBJECT_ID, SEQUENCE = 0x02, 0x04, 0x06, 0x30
 _UTF8_STRING, _UTC_TIME, _SET, _VERSION = 0x0C, 0x17, 0x31, 0xA0
 # The string types that OpenSSL converts to UTF-8 before it hashes a name.
 _ENCODINGS = {0x0C: "utf-8", 0x1C: "utf-32-be", 0x1E: "utf-16-be"}
 _ENCODINGS.update(dict.fromkeys((0x13, 0x14, 0x16, 0x1A), "latin-1"))
+_OPEN_ENDED, _END = b"\x80", b"\0\0"  # BER's way, which some writers of PKCS#7 and #12 use.
+_MAX_OPEN_ENDED_STEPS = 2048
 
 
 class Element(NamedTuple):
@@ -28,6 +30,10 @@ def looks_like_der(data: bytes) -> bool:
     return data[:1] == b"\x30" and (b"\x80" <= data[1:2] <= b"\x84" or data[2:4] == b"\x02\x01")
 
 
+def _is_open_ended(element: bytes) -> bool:
+    return element[1:2] == _OPEN_ENDED
+
+
 def header(data: bytes) -> tuple[int, int]:
     """The sizes of the first element's header and content."""
     if len(data) < 2:
@@ -38,36 +44,80 @@ def header(data: bytes) -> tuple[int, int]:
     return size, int.from_bytes(data[2:size], "big")
 
 
-def elements(data: bytes) -> Iterator[Element]:
+def size_at(data: bytes, start: int, may_be_ber: bool = False) -> int:
+    """The size of the whole element that starts there."""
+    position, depth = start, 0
+    for _ in range(_MAX_OPEN_ENDED_STEPS):
+        head = data[position : position + 10]
+        if _is_open_ended(head):
+            if not may_be_ber:
+                raise ValueError("not DER")
+            depth += 1
+        elif depth and head.startswith(_END):
+            depth -= 1
+        position += sum(header(head))
+        if position > len(data):
+            raise ValueError("truncated DER")
+        if not depth:
+            return position - start
+    raise ValueError("too many elements")
+
+
+def elements(data: bytes, may_be_ber: bool = False) -> Iterator[Element]:
     position = 0
     while position < len(data):
-        header_size, size = header(data[position : position + 10])
-        whole = data[position : position + header_size + size]
-        if len(whole) < header_size + size:
-            raise ValueError("truncated DER")
-        yield Element(whole[0], whole[header_size:], whole)
+        whole = data[position : position + size_at(data, position, may_be_ber)]
+        if _is_open_ended(whole):
+            content = whole[2 : -len(_END)]
+        else:
+            content = whole[header(whole)[0] :]
+        yield Element(whole[0], content, whole)
         position += len(whole)
 
 
-def children(data: bytes, count: int) -> list[Element]:
+def first_sequence(data: bytes) -> bytes:
+    """The SEQUENCE that `data` starts with, or nothing if it is not all there."""
+    if not data or data[0] != SEQUENCE:
+        return b""
+    try:
+        return data[: size_at(data, 0)]
+    except ValueError:
+        return b""
+
+
+def children(data: bytes, count: int, may_be_ber: bool = False) -> list[Element]:
     """Up to `count` of the elements inside the first one."""
-    (parent,) = islice(elements(data), 1)
-    return list(islice(elements(parent.content), count))
+    (parent,) = islice(elements(data, may_be_ber), 1)
+    return list(islice(elements(parent.content, may_be_ber), count))
 
 
-def container_kind(data: bytes) -> str | None:
-    """Tell PKCS#7 and PKCS#12 by their first field."""
-    first = data[header(data)[0] :][:10]
-    if first == bytes.fromhex("06092a864886f70d0107"):
-        return "PKCS#7"
-    return "PKCS#12" if first.startswith(b"\x02\x01\x03") else None
+def dotted(object_id: Element) -> str:
+    numbers, number = [], 0
+    for byte in object_id.content[:32]:
+        number = number << 7 | byte & 0x7F
+        if byte < 0x80:
+            numbers.append(number)
+            number = 0
+    if object_id.tag != OBJECT_ID or not numbers:
+        raise ValueError("not an object identifier")
+    return ".".join(map(str, (*divmod(numbers[0], 40), *numbers[1:])))
 
 
-def to_pem(label: str, data: bytes) -> bytes:
+def to_pem(label: str, data: bytes, headers: str = "") -> bytes:
     digits = base64.b64encode(data)
     lines = [digits[start : start + 64] for start in range(0, len(digits), 64)]
-    name = label.encode()
-    return b"\n".join([b"-----BEGIN %s-----" % name, *lines, b"-----END %s-----\n" % name])
+    begin = f"-----BEGIN {label}-----{headers}"
+    return b"\n".join([begin.encode(), *lines, f"-----END {label}-----\n".encode()])
+
+
+def issuer_and_subject(certificate: bytes) -> tuple[bytes, bytes]:
+    fields = _fields(certificate)
+    return fields[2].whole, fields[4].whole
+
+
+def key_algorithm(certificate: bytes) -> Element:
+    (algorithm,) = children(_fields(certificate)[5].whole, 1)
+    return algorithm
 
 
 def not_after(certificate: bytes) -> float:
@@ -83,17 +133,17 @@ def not_after(certificate: bytes) -> float:
 def subject_hash(certificate: bytes) -> str:
     """The name under which OpenSSL looks for this certificate in a directory."""
     canonical = b"".join(
-        _encode(_SET, b"".join(sorted(_canonical(pair) for pair in elements(part.content))))
+        encode(_SET, b"".join(sorted(_canonical(pair) for pair in elements(part.content))))
         for part in elements(_fields(certificate)[4].content)
     )
     return hashlib.sha1(canonical).digest()[3::-1].hex()
 
 
 def _fields(certificate: bytes) -> list[Element]:
-    """The serial number, signature algorithm, issuer, validity and subject."""
+    """The serial number, signature algorithm, issuer, validity, subject and public key."""
     (signed,) = children(certificate, 1)
-    fields = [field for field in children(signed.whole, 6) if field.tag != _VERSION]
-    if len(fields) < 5:
+    fields = [field for field in children(signed.whole, 7) if field.tag != _VERSION]
+    if len(fields) < 6:
         raise ValueError("not a certificate")
     return fields
 
@@ -103,10 +153,10 @@ def _canonical(pair: Element) -> bytes:
     if value.tag not in _ENCODINGS:
         return pair.whole
     text = b" ".join(value.content.decode(_ENCODINGS[value.tag]).encode().split()).lower()
-    return _encode(SEQUENCE, kind.whole + _encode(_UTF8_STRING, text))
+    return encode(SEQUENCE, kind.whole + encode(_UTF8_STRING, text))
 
 
-def _encode(tag: int, content: bytes) -> bytes:
+def encode(tag: int, content: bytes) -> bytes:
     if len(content) < 0x80:
         return bytes([tag, len(content)]) + content
     size = len(content).to_bytes((len(content).bit_length() + 7) // 8, "big")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 import re
-from typing import NamedTuple
+import shlex
+from typing import NamedTuple, Sequence
 
 # These bound the time and memory that any 16 MiB can cost. Real certificates stay under them.
 _MAX_LINES = 300_000
@@ -38,60 +39,97 @@ _JSON_START = re.compile(r'[\s\[]*\{\s*"')
 class Unreadable(Exception):
     """The cause and the fix. It never quotes the data, which may be a key."""
 
+    def about(self, path: str | None) -> str:
+        """With `path` in any command that it suggests."""
+        return str(self).replace("{file}", "FILE" if path is None else shlex.quote(path))
 
-class Block(NamedTuple):
+
+class TextBlock(NamedTuple):
     label: str
     line: int
     body: str
     fault: str | None = None
 
 
-def blocks_in(text: str) -> tuple[list[Block], list[tuple[int, str]]]:
+def blocks_in(text: str) -> tuple[list[TextBlock], list[tuple[int, str]]]:
     """The blocks that are not commented out, and the text outside blocks with its line numbers."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if text.count("\n") + text.count("\\n") > _MAX_LINES or text.count("-----") > 2 * _MAX_MARKERS:
         raise Unreadable("it has far more lines than a bundle. Keep only the certificates")
     text = _BLOCK_COMMENT.sub(lambda comment: "\n" * comment.group().count("\n"), text)
-    blocks: list[Block] = []
-    outside: list[tuple[int, str]] = []
-    opened: Block | None = None
-    body: list[str] = []
-    in_comment = False
-    for number, line in enumerate(text.split("\n"), 1):
-        position, after_comment = 0, False
-        is_comment = "-----" in line and _COMMENT.match(line.lstrip())
-        for marker in MARKER.finditer(line) if "-----" in line else ():
-            before, position = line[position : marker.start()], marker.end()
-            kind, label = marker.groups()
-            if opened:
-                closes = (kind, label) == ("END", opened.label)
-                body.append(before)
-                blocks.append(opened._replace(body="".join(body)) if closes else _truncated(opened))
-                opened = None
-                if closes:
-                    continue
-            lead = before.rpartition("\\n")[2].strip()
-            if not is_comment:
-                outside.append((number, before))
-            if is_comment or _COMMENT.search(lead, 0, _MAX_LEAD):
-                in_comment, after_comment = kind == "BEGIN", True
-            elif kind == "BEGIN":
-                is_clear = not after_comment and _is_harmless(lead, line, position)
-                fault = f"line {number} has other text before BEGIN. Give BEGIN a line to itself"
-                opened, body = Block(label, number, "", None if is_clear else fault), []
-                in_comment = False
-            elif in_comment:
-                in_comment = False
-            else:
-                blocks.append(_truncated(Block(label, number, "")))
-        if opened:
-            body.append(line[position:])
-        elif not (is_comment or (_BASE64 if in_comment else _BLANK).fullmatch(line, position)):
-            outside.append((number, line[position:]))
-    return [*blocks, _truncated(opened)] if opened else blocks, outside
+    scanner = _Scanner()
+    for line in text.split("\n"):
+        scanner.read_line(line)
+    scanner.close_block(None)
+    return scanner.blocks, scanner.outside
 
 
-def raise_if_in_doubt(outside: list[tuple[int, str]]) -> None:
+class _Scanner:
+    def __init__(self) -> None:
+        self.blocks: list[TextBlock] = []
+        self.outside: list[tuple[int, str]] = []
+        self._number = 0
+        self._opened: TextBlock | None = None
+        self._body: list[str] = []
+        self._in_commented_block = False
+        self._line_is_comment = False
+        self._line_has_comment = False
+
+    def read_line(self, line: str) -> None:
+        self._number += 1
+        self._line_is_comment = self._line_has_comment = False
+        position = 0
+        if "-----" in line:
+            self._line_is_comment = bool(_COMMENT.match(line.lstrip()))
+            for marker in MARKER.finditer(line):
+                self._read_marker(marker, line[position : marker.start()])
+                position = marker.end()
+        if self._opened is not None:
+            self._body.append(line[position:])
+            return
+        ignored = _BASE64 if self._in_commented_block else _BLANK
+        if not self._line_is_comment and not ignored.fullmatch(line, position):
+            self.outside.append((self._number, line[position:]))
+
+    def _read_marker(self, marker: re.Match[str], before: str) -> None:
+        kind, label = marker.groups()
+        if self._opened is not None:
+            self._body.append(before)
+            if self.close_block(label if kind == "END" else None):
+                return
+        lead = before.rpartition("\\n")[2].strip()
+        if not self._line_is_comment:
+            self.outside.append((self._number, before))
+        if self._line_is_comment or _COMMENT.search(lead, 0, _MAX_LEAD):
+            self._in_commented_block = kind == "BEGIN"
+            self._line_has_comment = True
+            return
+        if kind == "BEGIN":
+            self._open_block(marker, label, lead)
+        elif not self._in_commented_block:
+            self.blocks.append(_truncated(TextBlock(label, self._number, "")))
+        self._in_commented_block = False
+
+    def _open_block(self, marker: re.Match[str], label: str, lead: str) -> None:
+        fault = None
+        if self._line_has_comment or not _is_harmless(lead, marker.string, marker.end()):
+            fault = f"line {self._number} has other text before BEGIN. Give BEGIN a line to itself"
+        self._opened = TextBlock(label, self._number, "", fault)
+        self._body = []
+
+    def close_block(self, end_label: str | None) -> bool:
+        """Whether it ends with its own END."""
+        opened, self._opened = self._opened, None
+        if opened is None:
+            return False
+        if end_label != opened.label:
+            self.blocks.append(_truncated(opened))
+            return False
+        self.blocks.append(opened._replace(body="\n".join(self._body)))
+        return True
+
+
+def raise_if_in_doubt(outside: Sequence[tuple[int, str]]) -> None:
     """Any other mark could open a comment, in a syntax that we do not know, around a block."""
     is_json = bool(_JSON_START.match("".join(text[:80] for _, text in outside[:4])))
     budget = _MAX_OTHER_TEXT
@@ -131,7 +169,7 @@ def _is_harmless(lead: str, line: str, position: int) -> bool:
     return bool(_HARMLESS_LEAD.fullmatch(lead))
 
 
-def _truncated(block: Block) -> Block:
+def _truncated(block: TextBlock) -> TextBlock:
     return block._replace(
         fault=f"the {block.label} block at line {block.line} is truncated. Copy it again, whole"
     )

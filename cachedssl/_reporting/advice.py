@@ -40,7 +40,7 @@ def about_skipped(
     if len(accepted) == 1 and _is_text_with_blocks(accepted[0][1], loaded):
         return []  # The usual case needs no scan.
 
-    from .._formats.repair import apparent_certificates
+    from .._formats.cas import apparent_certificates
 
     apparent = {name: apparent_certificates(data) for name, data in accepted}
     skipped = len(set().union(*apparent.values())) - loaded
@@ -50,7 +50,7 @@ def about_skipped(
     names = " or ".join(name for name, found in apparent.items() if found - trusted)
     return [
         f"OpenSSL skipped {skipped} certificate(s) in {names}, which stay untrusted. "
-        "Look for UTF-16 or DER appended to it, or an indented block."
+        "Look for UTF-16, DER or PKCS#7 appended to it, or an indented block."
     ]
 
 

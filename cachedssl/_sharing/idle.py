@@ -59,7 +59,8 @@ def remove_newest(key: Key) -> Idle | None:
 
 def add(entry: Idle) -> None:
     _idle.append(entry)
-    if len(_idle) > MAX_IDLE or _is_exiting:
+    limit = 0 if _is_exiting else MAX_IDLE
+    while len(_idle) > limit:  # Another thread may be first to close the oldest.
         _close(_idle[:1])
     try:
         _ensure_sweeper()

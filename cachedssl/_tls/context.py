@@ -5,7 +5,7 @@ from __future__ import annotations
 import ssl
 from typing import NamedTuple
 
-from .._errors import ContextError
+from .._errors import ContextError, TooWeak
 from .._reporting.events import CALoad
 from . import identity, trust
 from .files import Files, digest_of
@@ -24,7 +24,7 @@ def fill(
     # The identity is first, because a half-rotated pair is retried and this load is cheap.
     try:
         client_chain = identity.load(context, settings.identity, files)
-    except identity.TooWeak:
+    except TooWeak:
         if settings.configure is None:
             raise
         client_chain = None  # configure= may lower the security level.

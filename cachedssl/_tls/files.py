@@ -175,10 +175,14 @@ def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
         raise Uncacheable(reason, "Name a regular PEM file instead.")
     if stat.S_ISDIR(status.st_mode):
         return _hash_directory(path, status)
-    data, status = disk.read(path, path)
+    data, opened = disk.read(path, path)
+    # On Windows, fstat and stat mean different things by ctime (cpython 157671). The earlier stat
+    # is safe to keep: if the file has changed since, the signature just fails to match next time.
+    if _signature(opened)[:-1] != _signature(status)[:-1]:
+        status = opened
     file = Snapshot(path, status)
     file.digest = digest_of(data)
-    return file, _last_write(status) / 1e9
+    return file, _last_write(opened) / 1e9
 
 
 def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import ssl
-from contextlib import ExitStack
 
 from .._errors import BadFile
 from .._formats.markers import CERTIFICATE_BLOCK, is_encrypted
@@ -13,49 +11,45 @@ from .files import Files, Snapshot
 from .settings import Identity
 
 
-class TooWeak(BadFile):
-    """OpenSSL's security level does not allow the certificate."""
-
-
 def load(context: ssl.SSLContext, identity: Identity | None, files: Files) -> list[bytes]:
     """Returns the certificates, as PEM."""
     if identity is None:
         return []
-    with ExitStack() as stack:
+    try:
         if identity.is_any_format:
             from . import client_cert
 
-            cert, key, password, chain = client_cert.as_pem_files(identity, files, stack)
+            chain = client_cert.load(context, identity, files)
         else:
-            cert_file = files[str(identity.cert)]
-            key_file = files[str(identity.key or identity.cert)]
-            if identity.password is None:
-                refuse_if_encrypted(key_file)
-            cert, key = cert_file.name_to_load(), key_file.name_to_load()
-            password, chain = identity.password, cert_file.read()
-        if password is None and hasattr(context, "load_default_certs"):  # pyOpenSSL's has none.
-            password = b""  # With none at all, OpenSSL would prompt on the terminal.
-        try:
-            context.load_cert_chain(cert, key, password)
-        except OSError as error:
-            if is_refusal(error) or isinstance(error, FileNotFoundError):
-                raise _explain(identity, files, error) from None
-            raise_unless_about_a_file(error)
-            raise
+            chain = _load_as_stock_does(context, identity, files)
+    except FileNotFoundError as error:  # It has just been rotated away.
+        paths = [source for source in (identity.cert, identity.key) if isinstance(source, str)]
+        raise BadFile(f"Cannot read {' or '.join(paths)}: {error.strerror}.", *paths) from None
+    except OSError as error:
+        raise_unless_about_a_file(error)
+        raise
     return CERTIFICATE_BLOCK.findall(chain)
 
 
-def _explain(identity: Identity, files: Files, error: OSError) -> BadFile:
-    from . import client_cert
+def _load_as_stock_does(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:
+    cert = files[str(identity.cert)]
+    key = files[str(identity.key or identity.cert)]
+    password = identity.password
+    if password is None:
+        refuse_if_encrypted(key)
+        if hasattr(context, "load_default_certs"):  # pyOpenSSL's has none.
+            password = b""  # With none at all, OpenSSL would prompt on the terminal.
+    chain = cert.read()
+    try:
+        context.load_cert_chain(cert.name_to_load(), key.name_to_load(), password)
+    except OSError as error:
+        if not is_refusal(error):
+            raise
 
-    if not re.search(r"(?i)too.(small|weak)", str(error)):
-        return client_cert.explain(identity, files, error)
-    name = client_cert.name_of(identity.cert, "cert")
-    return TooWeak(
-        f"Cannot use {name}: its key or signature is too weak for OpenSSL's security level. "
-        "Replace it, or set a lower SECLEVEL in configure=.",
-        name,
-    )
+        from .refusals import explain_plain_files
+
+        raise explain_plain_files(identity, files, error) from None
+    return chain
 
 
 def refuse_if_encrypted(key: Snapshot) -> None:

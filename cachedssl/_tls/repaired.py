@@ -6,11 +6,11 @@ import ssl
 from contextlib import ExitStack
 
 from .._errors import BadFile
-from .._formats import der, repair
+from .._formats import cas, der
 from .._formats.pem import Unreadable
 from .._reporting.events import CALoad
 from .disk import MAX_BYTES
-from .memory import path_to
+from .memory import path_to, path_to_public
 from .openssl import try_load
 
 _DATA = "the data given as extra_ca"
@@ -20,20 +20,27 @@ def load_data(context: ssl.SSLContext, data: bytes, result: CALoad) -> None:
     """Give `data` the trust that it would have as a file."""
     if len(data) > MAX_BYTES:
         raise _bad(_DATA, "it is over 16 MiB. Pass only the CA's certificates")
-    if not repair.has_restriction(data):
+    if not cas.has_restriction(data):
         with ExitStack() as stack:
-            path = path_to(data, stack)
+            path = _path_to(data, stack)
             if path is not None and try_load(context, cafile=path):
                 result.accepted.append((_DATA, data))
                 return
     load(context, data, _DATA)
 
 
+def _path_to(data: bytes, stack: ExitStack) -> str | None:
+    """Certificates may pass through a disk. What may be a key that was passed by mistake, not."""
+    if b"CERTIFICATE-----" in data and b"PRIVATE KEY" not in data:
+        return path_to_public(data, stack)
+    return path_to(data, stack)
+
+
 def load(context: ssl.SSLContext, data: bytes, name: str) -> None:
     try:
-        places = repair.certificates(data)
+        places = cas.certificates(data)
     except Unreadable as cause:
-        raise _bad(name, cause) from None
+        raise _bad(name, cause.about(None if name == _DATA else name)) from None
     if _try_certificates(context, *places):
         return
     culprit = "its start"

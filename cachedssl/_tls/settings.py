@@ -10,6 +10,7 @@ from typing import Callable, NamedTuple, Union
 
 from .._errors import MissingFile, Uncacheable
 from .files import Files, digest_of, snapshot
+from .quoting import may_be_password, quoted, withheld
 
 Configure = Callable[[ssl.SSLContext], object]
 Source = Union[str, bytes]  # A path is str, and data is bytes.
@@ -39,7 +40,7 @@ class Identity(NamedTuple):
     is_any_format: bool = False  # It comes from a ClientCert. Otherwise it is PEM files.
 
     def __repr__(self) -> str:
-        return self.cert if isinstance(self.cert, str) else "from memory"
+        return quoted(self.cert) if isinstance(self.cert, str) else "from memory"
 
 
 class ContentKey(NamedTuple):
@@ -89,8 +90,23 @@ class TLSSettings(NamedTuple):
             if isinstance(source, str):
                 files[source] = snapshot(source)
                 if isinstance(files[source].problem, MissingFile):
-                    raise MissingFile(f"Could not find {role}, invalid path: {source}", source)
+                    name = self._name_of_missing(source)
+                    raise MissingFile(f"Could not find {role}, invalid path: {name}", source)
         return files
+
+    def _name_of_missing(self, path: str) -> str:
+        identity = self.identity
+        if path in self.extra_ca:
+            return quoted(path)
+        if identity is None or not identity.is_any_format or path in self.ca_paths:
+            return path  # As on stock.
+        if (
+            path == identity.key
+            and identity.password is None
+            and may_be_password(path, identity.cert)
+        ):
+            return f"{withheld(path)}. A password goes in password="
+        return quoted(path)
 
     def _sources(self) -> list[tuple[Source | None, str]]:
         """Each with what stock requests calls it when it is missing."""
@@ -131,7 +147,7 @@ class TLSSettings(NamedTuple):
     def __repr__(self) -> str:
         names = []
         for source in self.ca_paths + self.extra_ca:
-            names.append(source if isinstance(source, str) else "CAs from memory")
+            names.append(quoted(source) if isinstance(source, str) else "CAs from memory")
         if self.ca_data:
             names.append("CAs from memory")
         if self.system_store:

@@ -1,0 +1,110 @@
+"""A client's certificates and its key, out of what the reader found."""
+
+from __future__ import annotations
+
+import re
+from typing import Iterator
+
+from . import der, pkcs12, reader
+from .pem import Unreadable
+from .reader import CERTIFICATE, KEYSTORE, PKCS12, Contents, Item
+
+_MAX_CERTIFICATES = 1000  # Far more than fit in a handshake.
+_STRAY_CERTIFICATE = re.compile(r"(?i:BEGIN CERTIFICATE)|^MI[H-I][A-Za-z0-9+/]{57}")
+_KEY_LABELS = ("PRIVATE KEY", "PKCS#11 PROVIDER URI")
+_KEYSTORE = (
+    "it is a Java keystore. Convert it: keytool -importkeystore -srckeystore {file} "
+    "-destkeystore client.p12 -deststoretype PKCS12"
+)
+_OPENSSH = "it is an OpenSSH key. Convert a copy of it: ssh-keygen -p -m PKCS8 -f COPY"
+
+
+def read(data: bytes, password: bytes | None) -> Contents:
+    contents = reader.read(data)
+    for item in contents.items:
+        if item.label == KEYSTORE:
+            raise Unreadable(_KEYSTORE)
+        if item.label == PKCS12 and not item.fault:
+            return contents._replace(items=pkcs12.items_in(item.data, password))
+    return contents
+
+
+def certificates(contents: Contents) -> list[Item]:
+    """All of them: a part of the chain is never dropped silently."""
+    if contents.unread:
+        raise Unreadable(contents.unread)
+    found = []
+    for item in contents.items:
+        if not item.label.endswith(CERTIFICATE):
+            continue
+        if item.fault:
+            raise Unreadable(item.fault)
+        found.append(item._replace(data=der.first_sequence(item.data)))  # Not its trust settings.
+    if not found:
+        raise Unreadable(_lacks(contents, "certificate"))
+    for number, text in contents.outside:
+        if _STRAY_CERTIFICATE.search(text):
+            raise Unreadable(
+                f"line {number} starts a certificate that has no proper BEGIN and END lines. "
+                "Copy it again, whole"
+            )
+    if len(found) > _MAX_CERTIFICATES:
+        raise Unreadable("it has far more certificates than a chain. Keep only the client's")
+    return found
+
+
+def private_key(contents: Contents) -> Item:
+    """The first one, as OpenSSL has it."""
+    for item in contents.items:
+        if not item.label.endswith(_KEY_LABELS):
+            continue
+        if item.fault:
+            raise Unreadable(item.fault)
+        if item.label == "OPENSSH PRIVATE KEY":
+            raise Unreadable(_OPENSSH)
+        if not item.data:
+            raise Unreadable(f"the block at {item.place} is damaged or truncated. Copy it again")
+        return item
+    raise Unreadable(contents.unread or _lacks(contents, "private key"))
+
+
+def _lacks(contents: Contents, what: str) -> str:
+    if contents.form == "PEM":
+        what = f"PEM {what}"
+    return f"it holds no {what}. Pass both the certificate and its key"
+
+
+def key_as_pem(key: Item) -> bytes:
+    if key.encryption is None:
+        return der.to_pem(key.label, key.data)
+    headers = "\nProc-Type: 4,ENCRYPTED\nDEK-Info: {},{}\n".format(*key.encryption)
+    return der.to_pem(key.label, key.data, headers)
+
+
+def chains(items: list[Item]) -> Iterator[bytes]:
+    """PEM with each certificate as the leaf in turn: the first, then those that issued nothing."""
+    names: dict[bytes, tuple[bytes, bytes]] = {}
+    for item in items:
+        try:
+            names[item.data] = der.issuer_and_subject(item.data)
+        except ValueError:
+            raise Unreadable(f"the certificate at {item.place} is damaged. Copy it again") from None
+    issuers = {issuer for issuer, _ in names.values()}
+    first, *rest = names
+    rest.sort(key=lambda certificate: names[certificate][1] in issuers)
+    for leaf in (first, *rest):
+        yield b"".join(der.to_pem(CERTIFICATE, each) for each in _from_leaf(leaf, names))
+
+
+def _from_leaf(leaf: bytes, names: dict[bytes, tuple[bytes, bytes]]) -> list[bytes]:
+    """Each one's issuer follows it, as TLS 1.2 asks. Any others come last."""
+    by_subject = {}
+    for certificate, (_, subject) in reversed(list(names.items())):
+        by_subject[subject] = certificate
+    chain: dict[bytes, None] = {}
+    following: bytes | None = leaf
+    while following is not None and following not in chain:
+        chain[following] = None
+        issuer, _ = names[following]
+        following = by_subject.get(issuer)
+    return [*chain, *(certificate for certificate in names if certificate not in chain)]

@@ -1,0 +1,271 @@
+"""A ClientCert as people really hold it: it logs in, or the error gives the true cause."""
+
+import base64
+import itertools
+import os
+import random
+import shlex
+import ssl
+import subprocess
+import textwrap
+
+import pytest
+import requests
+from cryptography.hazmat.primitives import serialization
+
+import cachedssl
+from cachedssl import ClientCert
+
+from .support import (
+    as_pkcs7,
+    as_pkcs12,
+    block,
+    encrypted_key,
+    needs_openssl,
+    openssl,
+    pem,
+    refused_login,
+)
+from .test_bundles import FORMS
+
+SSLError = requests.exceptions.SSLError
+LEGACY = serialization.PrivateFormat.TraditionalOpenSSL
+has_openssl_3 = pytest.mark.skipif(ssl.OPENSSL_VERSION_INFO < (3,), reason="needs OpenSSL 3")
+
+
+@pytest.fixture(scope="module")
+def alice(client_ca):
+    """The server needs both of her intermediates."""
+    return client_ca.create_child_ca().create_child_ca().issue_cert("alice")
+
+
+@pytest.fixture(scope="module")
+def chain(alice):
+    return [blob.bytes() for blob in alice.cert_chain_pems]
+
+
+@pytest.fixture(scope="module")
+def key(alice):
+    return alice.private_key_pem.bytes()
+
+
+@pytest.fixture
+def client(session, server, bundle):
+    def client(*parts, password=None):
+        cert = ClientCert(*parts, password=password)
+        return session.get(server.url, verify=bundle, cert=cert).json()["client"]
+
+    return client
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_text(form, client, alice, chain, key, leaf, write):
+    def saved(data):
+        return FORMS[form](data.decode())
+
+    certificates = b"".join(chain)
+    assert client(saved(key + certificates)) == "alice"
+    assert client(write(saved(certificates)), write(saved(key))) == "alice"
+    for locked in (encrypted_key(alice), encrypted_key(alice, form=LEGACY)):
+        assert client(certificates, saved(locked), password="sesame") == "alice"
+    with pytest.raises(SSLError, match="password is wrong"):
+        client(certificates, saved(encrypted_key(alice)), password="barley")
+    with pytest.raises(SSLError, match="does not match"):
+        client(saved(certificates), saved(leaf.private_key_pem.bytes()))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        "{}".format,
+        "'{}'".format,
+        "\ufeff{}".format,
+        " {}\r\n".format,
+        lambda text: text.rstrip("=").replace("+", "-").replace("/", "_"),
+    ],
+)
+def test_base64_as_a_string(wrap, client, alice, chain, key):
+    def encoded(data):
+        return wrap(base64.b64encode(data).decode())
+
+    assert client(encoded(as_pkcs12(alice)), password="sesame") == "alice"
+    assert client(encoded(b"".join(chain)), encoded(key)) == "alice"
+    with pytest.raises(OSError, match=r"holds no|name no file"):
+        client(encoded(base64.b64encode(key + b"".join(chain))))
+
+
+def test_a_chain_in_any_order(client, chain, key, client_ca, leaf, session, serve, bundle):
+    old = serve(maximum_version=ssl.TLSVersion.TLSv1_2)
+    for order in itertools.permutations([*chain, pem(client_ca)]):
+        cert = ClientCert(key + b"".join(order))
+        assert session.get(old.url, verify=bundle, cert=cert).json()["client"] == "alice"
+    stranger = leaf.cert_chain_pems[0].bytes()
+    assert client(stranger + b"".join(reversed(chain)), key) == "alice"
+    with pytest.raises(SSLError, match="does not match"):
+        client(stranger + b"".join(chain[1:]), key)
+
+
+def test_the_search_for_the_leaf_is_bounded(client, chain, key, ca):
+    others = [ca.issue_cert(f"host{n}").cert_chain_pems[0].bytes() for n in range(12)]
+    with pytest.raises(SSLError, match="the 10 likeliest certificates"):
+        client(b"".join(others + chain), key)
+
+
+@pytest.mark.parametrize("encoding", ["PEM", "DER"])
+def test_a_pkcs7_chain(encoding, client, chain, key):
+    assert client(as_pkcs7(chain[::-1], encoding), key) == "alice"
+    with pytest.raises(SSLError, match="private key"):
+        client(as_pkcs7(chain, encoding))
+
+
+@refused_login
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: textwrap.indent(text, "  ").encode(), None),
+        (lambda text: text.replace("\n", "\\n").encode(), None),
+        (lambda text: b"\xef\xbb\xbf" + text.encode(), None),
+        (lambda text: as_pkcs7([text.encode()], "PEM"), None),
+        (lambda text: text.replace("CERTIFICATE", "TRUSTED CERTIFICATE").encode(), None),
+        (lambda text: text.encode("utf-16"), "mixes UTF-16"),
+        (ssl.PEM_cert_to_DER_cert, "mixes text and DER"),
+        (lambda text: b"issuer " + text.encode(), "other text before BEGIN"),
+        (lambda text: text.replace("-----", "\u2014\u2013").encode(), "no proper BEGIN"),
+        (lambda text: "\n".join(text.splitlines()[1:-1]).encode(), "no proper BEGIN"),
+        (lambda text: text.partition("\n")[2].encode(), "truncated"),
+        (lambda text: block("CERTIFICATE", b"\x30\x03\x02\x01\x00"), "damaged"),
+    ],
+)
+def test_an_intermediate_is_sent_or_named(spoil, cause, client, chain, key):
+    certificates = chain[0] + chain[1] + spoil(chain[2].decode())
+    if cause is None:
+        assert client(certificates, key) == "alice"
+    else:
+        with pytest.raises(SSLError, match=cause):
+            client(certificates, key)
+
+
+def test_text_that_openssl_passes_over_still_logs_in(client, chain, key):
+    notes = b"<html>Bag Attributes /* {localKeyID}: 01\n"
+    parameters = block("EC PARAMETERS", bytes.fromhex("06082a8648ce3d030107"))
+    assert (
+        client(notes + b"".join(chain), parameters + key + b"-----END PUBLIC KEY-----") == "alice"
+    )
+
+
+@needs_openssl
+def test_the_empty_password(client, chain, key, write):
+    locked = openssl("pkcs8", "-topk8", "-in", write(key), "-v2", "aes256", "-passout", "pass:")
+    assert client(b"".join(chain), locked, password="") == "alice"
+    with pytest.raises(SSLError, match="password is wrong"):
+        client(b"".join(chain), locked, password="sesame")
+    arguments = "-export", "-in", write(key + b"".join(chain)), "-passout", "pass:"
+    assert client(openssl("pkcs12", *arguments), password="") == "alice"
+
+
+@needs_openssl
+@pytest.mark.parametrize("restriction", [(), ("-pkeyopt", "rsa_pss_keygen_md:sha256")])
+def test_an_rsa_pss_key_in_pkcs12(restriction, client, client_ca, write):
+    key = write(openssl("genpkey", "-algorithm", "RSA-PSS", *restriction))
+    request = write(openssl("req", "-new", "-key", key, "-subj", "/CN=pss"))
+    issuer = "-CA", write(pem(client_ca)), "-CAkey", write(client_ca.private_key_pem.bytes())
+    names = "-extfile", write(b"subjectAltName=DNS:pss"), "-set_serial", "1"
+    cert = write(openssl("x509", "-req", "-in", request, *issuer, *names))
+    data = openssl("pkcs12", "-export", "-in", cert, "-inkey", key, "-passout", "pass:sesame")
+    try:
+        assert client(data, password="sesame") == "pss"
+    except SSLError as error:  # Not every version of cryptography reads such a key.
+        assert "cryptography cannot" in str(error)
+
+
+@needs_openssl
+@has_openssl_3
+@pytest.mark.parametrize(
+    ("command", "cipher"),
+    [
+        ("pkcs8 -topk8 -v1 PBE-MD5-DES", "DES"),
+        ("pkcs8 -topk8 -v1 PBE-SHA1-RC2-40", "RC2"),
+        ("pkcs8 -topk8 -v2 rc2-cbc", "RC2"),
+        ("pkcs8 -topk8 -v2 des-cbc -outform DER", "DES"),
+        ("ec -des", "DES-CBC"),
+    ],
+)
+def test_an_old_cipher_is_named_with_a_command_that_works(
+    command, cipher, client, chain, key, write, tmp_path
+):
+    options = "-provider", "legacy", "-provider", "default", "-passout", "pass:sesame"
+    path = write(openssl(*command.split(), "-in", write(key), *options), "my old.key")
+    try:
+        assert client(b"".join(chain), path, password="sesame") == "alice"
+        pytest.skip("this OpenSSL has its legacy provider on")
+    except SSLError as error:
+        message = str(error)
+    assert f"encrypted with {cipher}," in message
+    assert "password is wrong" not in message
+    conversion = shlex.split(message.partition("convert it: ")[2])
+    passwords = "-passin", "pass:sesame", "-passout", "pass:sesame"
+    subprocess.run([*conversion, *passwords], cwd=tmp_path, check=True)
+    assert client(b"".join(chain), tmp_path / "key.pem", password="sesame") == "alice"
+
+
+@pytest.mark.parametrize("start", [b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce"])
+def test_a_java_keystore(start, client, chain, write, session, server, bundle):
+    data = start + b"\0\0\0\2" + ssl.PEM_cert_to_DER_cert(chain[0].decode())
+    path = write(data, "my keys.jks")
+    for source in (path, base64.b64encode(data).decode()):
+        with pytest.raises(SSLError, match=r"Java keystore.*keytool -importkeystore"):
+            client(source, password="changeit")
+    with pytest.raises(SSLError, match="Java keystore") as raised:
+        session.get(server.url, verify=bundle, cert=path)
+    assert shlex.quote(path) in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("password", "cause"),
+    [(b"s\xe9same", "not UTF-8"), ("s\udce9same", "not UTF-8"), ("a\0b", "null byte")],
+)
+def test_a_password_that_pkcs12_cannot_have(password, cause, client, alice):
+    with pytest.raises(SSLError, match=cause):
+        client(as_pkcs12(alice), password=password)
+
+
+def test_other_keys_that_cannot_be_used(client, alice, chain):
+    for data, password, cause in [
+        (encrypted_key(alice), "x" * 2000, "over 1024 bytes"),
+        (block("OPENSSH PRIVATE KEY", b"openssh-key-v1"), None, "ssh-keygen"),
+        (block("PRIVATE KEY", b"\x30\x03\x02\x01\x00"), None, "key"),
+        (block("ENCRYPTED PRIVATE KEY", b"\x30\x00"), "sesame", "damaged"),
+    ]:
+        with pytest.raises(SSLError, match=cause):
+            client(b"".join(chain), data, password=password)
+
+
+def test_a_plain_cert_path_is_not_repaired(session, server, bundle, chain, key, write):
+    for form in ("UTF-16", "base64", "indented"):
+        path = write(FORMS[form]((key + b"".join(chain)).decode()))
+        with pytest.raises(SSLError, match=r"Pass it as cert=cachedssl\.ClientCert"):
+            session.get(server.url, verify=bundle, cert=path)
+    with pytest.raises(SSLError, match="does not match"):
+        session.get(server.url, verify=bundle, cert=write(key + b"".join(reversed(chain))))
+    assert server.log == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damage_gives_a_context_or_an_error_without_the_key(seed, alice, chain, key):
+    rng = random.Random(seed)
+    text = (key + b"".join(chain)).decode()
+    sound = [as_pkcs12(alice, None), *(form(text) for form in FORMS.values())]
+    outcomes = set()
+    for _ in range(100):
+        data = rng.choice(sound)
+        start = rng.randrange(len(data))
+        junk = rng.choice([b"", b"\n", b"-----", b"\\", b"\0", bytes(rng.sample(range(256), 3))])
+        data = data[:start] + junk + data[start + rng.choice([0, 1, 2, 64, 9999]) :]
+        try:
+            cachedssl.get_context(os.path.dirname(__file__), ClientCert(data))
+        except SSLError as error:
+            assert key.decode().splitlines()[1][20:40] not in str(error)
+            outcomes.add("refused")
+        else:
+            outcomes.add("loaded")
+    assert outcomes == {"loaded", "refused"}

@@ -37,6 +37,8 @@ def cell(python, requests, urllib3):
         env = {"PYTHON_GIL": "0"} if python.endswith("t") else {}
         measure = [] if is_pypy else ["-m", "coverage", "run"]  # Tracing disables PyPy's JIT.
         session.run("python", *measure, *PYTEST, *session.posargs, env=env)
+        if python == "3.15":
+            session.run("python", *PYTEST, "-p", "tests.lazy", *session.posargs)
 
     name = f"{'' if is_pypy else 'py'}{python}-requests-{requests or 'newest'}"
     # conda-forge's PyPy brings cryptography, which has no wheel for it.
@@ -104,6 +106,18 @@ def upstream(session):
     needs += ["brotli", "chardet", "socksio", "uvicorn", "zstandard"]  # For httpx's.
     session.install(".", *needs, "pytest", "pytest-timeout", "trustme", *session.posargs)
     session.run("python", "-m", "tests.upstream.compare", session.create_tmp())
+
+
+@nox.session
+def wine(session):
+    """The README's two commands, on CPython 3.13 for Windows."""
+    check = "from tests.wine import why_unavailable; print(why_unavailable() or '')"
+    reason = session.run("python", "-c", check, silent=True)
+    if reason and reason.strip():
+        session.skip(reason.strip())
+    python = ["python", "-m", "tests.wine", session.create_tmp()]
+    session.run(*python, "-m", "benchmarks", "--rounds=1")
+    session.run(*python, *PYTEST, "--numprocesses=3", *session.posargs)
 
 
 for row in MATRIX:

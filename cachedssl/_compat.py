@@ -12,6 +12,7 @@ import functools
 import os
 import ssl
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Callable, MutableSequence, NamedTuple
 
 import urllib3
@@ -23,10 +24,10 @@ if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
     from urllib3 import HTTPSConnectionPool
 
-_connection: Any = urllib3.connection
-_connectionpool: Any = urllib3.connectionpool
-_socket_util: Any = urllib3.util.connection
-_ssl_util: Any = urllib3.util.ssl_
+_connection: Any = import_module("urllib3.connection")
+_connectionpool: Any = import_module("urllib3.connectionpool")
+_socket_util: Any = import_module("urllib3.util.connection")
+_ssl_util: Any = import_module("urllib3.util.ssl_")
 
 # Versions
 
@@ -40,6 +41,11 @@ _UPGRADE = "Use a version that cachedssl's compatibility page lists."
 def _read(owner: object, name: str) -> Any:
     """An attribute that some versions, subclasses or mocks do not have."""
     return getattr(owner, name, None)
+
+
+def _read_all(module: object, names: tuple[str, ...]) -> tuple[Any, ...]:
+    """Never through its dictionary, which from Python 3.15 can hold unresolved imports."""
+    return tuple([getattr(module, name, None) for name in names])
 
 
 def _find_connection_class() -> type:
@@ -113,12 +119,11 @@ class TLSEnvironment(NamedTuple):
 
 
 def current_environment() -> TLSEnvironment:
-    names = _ssl_util.__dict__
     return _environment(
-        tuple(map(names.get, _GLOBALS)),
-        tuple(names.get("ALPN_PROTOCOLS", ())),
+        _read_all(_ssl_util, _GLOBALS),
+        tuple(_read(_ssl_util, "ALPN_PROTOCOLS") or ()),
         _key_log_path(),
-        *map(_connection.__dict__.get, _FUNCTIONS),
+        *_read_all(_connection, _FUNCTIONS),
     )
 
 
@@ -435,11 +440,11 @@ def manager_of(adapter: HTTPAdapter) -> object:
 
 
 def default_bundle() -> str:
-    names = sys.modules["requests.adapters"].__dict__
-    path = names.get("DEFAULT_CA_BUNDLE_PATH")
+    adapters = sys.modules["requests.adapters"]
+    path = _read(adapters, "DEFAULT_CA_BUNDLE_PATH")
     if not path:
         return ""
-    unzip: Callable[[str], str] = names.get("extract_zipped_paths", str)  # Up to 2.32.
+    unzip: Callable[[str], str] = _read(adapters, "extract_zipped_paths") or str  # Up to 2.32.
     return str(unzip(path))
 
 
@@ -447,7 +452,7 @@ def preloaded_context(verify: object) -> object:
     """The global context that requests 2.32.0 to 2.32.4 puts in the pool for `verify`."""
     if verify is not True:
         return None
-    return sys.modules["requests.adapters"].__dict__.get("_preloaded_ssl_context")
+    return _read(sys.modules["requests.adapters"], "_preloaded_ssl_context")
 
 
 def may_be_live(response: Any) -> bool:

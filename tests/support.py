@@ -1,5 +1,6 @@
 """Helpers that are not fixtures."""
 
+import ctypes
 import datetime
 import gc
 import hashlib
@@ -40,6 +41,10 @@ refused_login = pytest.mark.skipif(
     IS_PYPY, reason="PyPy's ssl fails on a refused client certificate"
 )
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
+IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+needs_symlinks = pytest.mark.skipif(
+    os.name != "posix", reason="needs POSIX symlinks: os.symlink creates nothing under Wine"
+)
 needs_openssl = pytest.mark.skipif(
     os.name != "posix" or not shutil.which("openssl"), reason="needs a POSIX shell and openssl"
 )

@@ -12,6 +12,13 @@ SAVED = "import cachedssl; fetch(); print(cachedssl.report().loads_saved)"
 CHILD = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, 'child.py']))"
 
 
+@pytest.fixture
+def _eager_imports(monkeypatch):
+    """With lazy imports, Python never runs a module whose name is not used."""
+    monkeypatch.delenv("PYTHON_LAZY_IMPORTS", raising=False)
+
+
+@pytest.mark.usefixtures("_eager_imports")
 def test_auto_imports_nothing_that_gevent_patches(run):
     source = """
 import sys, cachedssl.auto
@@ -23,6 +30,7 @@ assert not {"ssl", "socket", "threading", "urllib3", "requests"} & (set(sys.modu
     assert "CERTIFICATE_VERIFY_FAILED" in errors
 
 
+@pytest.mark.usefixtures("_eager_imports")
 def test_auto_after_requests_and_in_sitecustomize(run, write, tmp_path):
     assert run("-c", FETCH + "import cachedssl.auto\n" + SAVED)[1] == "2\n"
     assert run("-c", FETCH + SAVED)[1] == "0\n"

@@ -15,6 +15,7 @@ import cachedssl
 
 from .support import (
     mounted,
+    needs_posix,
     pem,
     tls_1_2,
     trusts,
@@ -76,6 +77,7 @@ def attempt(server, other_server, ca, client_ca, identity, write):
     return attempt
 
 
+@needs_posix
 def test_with_a_pipe(attempt, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert attempt(verify=tmp_path / "pipe") is None  # Nobody writes to it, so it cannot load.

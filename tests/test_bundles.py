@@ -26,6 +26,7 @@ from .support import (
     der,
     encrypted_key,
     needs_openssl,
+    needs_posix,
     openssl,
     pem,
     private_key,
@@ -173,6 +174,7 @@ def test_unusable_identities_are_named(session, server, bundle, client_ca, ident
     assert server.log == []
 
 
+@needs_posix
 def test_an_encrypted_key_does_not_prompt_when_uncached(session, server, leaf, write, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     cert = write(leaf.cert_chain_pems[0].bytes() + encrypted_key(leaf))
@@ -180,6 +182,7 @@ def test_an_encrypted_key_does_not_prompt_when_uncached(session, server, leaf, w
         session.get(server.url, verify=tmp_path / "pipe", cert=cert)
 
 
+@needs_posix
 def test_no_permission(bundle, monkeypatch):
     monkeypatch.chdir(Path(bundle).parent)
     os.chmod(".", 0o755)
@@ -195,6 +198,7 @@ def test_no_permission(bundle, monkeypatch):
             os.seteuid(0)
 
 
+@needs_posix
 def test_huge_and_endless_files_are_not_read(bundle, ca, loads):
     os.truncate(bundle, 16 * 1024 * 1024 + 1)
     for path, message in ((bundle, "over 16 MiB"), ("/dev/zero", "not a regular file")):

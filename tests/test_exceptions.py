@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import resource
 import socket
 import time
 from contextlib import ExitStack, contextmanager
@@ -17,6 +16,7 @@ import cachedssl
 from .support import (
     in_child,
     needs_key_log,
+    needs_posix,
     outcome,
     stock_fails_to_load,
     tls_1_2,
@@ -35,6 +35,7 @@ def test_an_unwritable_key_log(both, server, bundle, monkeypatch):
 
 @contextmanager
 def no_free_descriptor():
+    resource = pytest.importorskip("resource", reason="needs POSIX resource limits")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with ExitStack() as stack:
         lowest_free = os.dup(0)
@@ -46,6 +47,7 @@ def no_free_descriptor():
 
 @pytest.mark.parametrize("form", ["file", "directory"])
 @pytest.mark.parametrize("options", [{}, {"share_connections": True}, {"configure": tls_1_2}])
+@needs_posix
 def test_without_a_free_descriptor(options, form, server, serve, ca, bundle, hashed):
     verify, elsewhere = bundle if form == "file" else hashed(ca), serve()
 

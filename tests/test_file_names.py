@@ -13,6 +13,7 @@ import cachedssl
 from .support import (
     hashed_name,
     needs_linux,
+    needs_posix,
     outcome,
     pem,
     trusts,
@@ -52,6 +53,7 @@ def test_odd_paths_mean_what_they_do_on_stock(both, server, ca, other_ca, write,
         assert verdict(path).startswith("OSError: Could not find")
 
 
+@needs_posix
 def test_a_descriptor_is_not_read_where_that_would_move_it(session, server, bundle, monkeypatch):
     with open(bundle) as file:
         monkeypatch.setattr(sys, "platform", "darwin")
@@ -123,3 +125,13 @@ def test_a_relative_path_that_cannot_be_resolved(
     arguments = {"verify": verify, "cert": "../alice.pem"}
     assert both(lambda session: session.get(server.url, **arguments).json()["client"]) == "alice"
     assert not both(lambda session: trusts(session, other_server.url, **arguments))
+
+
+@pytest.mark.parametrize("form", ["file", "directory"])
+def test_a_relative_path_under_a_directory_that_is_not_ascii(
+    form, both, server, other_server, ca, hashed, monkeypatch
+):
+    monkeypatch.chdir(Path(hashed(ca, "José/certs")).parent)
+    verify = "certs" if form == "directory" else f"certs/{hashed_name(ca)}"
+    assert both(lambda session: trusts(session, server.url, verify=verify))
+    assert not both(lambda session: trusts(session, other_server.url, verify=verify))

@@ -6,7 +6,9 @@ import pytest
 
 import cachedssl
 
-from .support import in_child, run_python, trusts
+from .support import IS_PYPY, in_child, needs_posix, run_python, trusts
+
+pytestmark = needs_posix
 
 
 def test_a_child_forked_during_a_stuck_load_loads_for_itself(session, server, bundle, loads):
@@ -28,6 +30,7 @@ def test_a_child_forked_while_openssl_is_parsing_does_not_hang(bundle):
         import os, signal, threading, cachedssl
         from cachedssl import get_context
 
+        get_context()  # With lazy imports, a fork could otherwise fall into one of them.
         done = threading.Event()
         def load():
             while not done.is_set():
@@ -55,3 +58,25 @@ def test_a_child_keeps_the_context_and_leaves_the_sockets(share, server, bundle,
         assert connection() == 1
         assert in_child(lambda: connection() == 2 and len(loads) == 1)
         assert connection() == 1
+
+
+@pytest.mark.skipif(IS_PYPY, reason="needs CPython's C API")
+def test_a_host_that_calls_only_the_hook_for_after_the_fork(server, bundle):
+    result = run_python(
+        """
+        import _imp, ctypes, os, sys, cachedssl
+        def fetch():
+            return cachedssl.Session().get(os.environ["URL"], verify=os.environ["CA"]).ok
+        fetch()
+        if sys.version_info >= (3, 13):
+            _imp.acquire_lock()  # Or CPython itself dies in the child.
+        if ctypes.PyDLL(None).fork() == 0:
+            ctypes.pythonapi.PyOS_AfterFork_Child()
+            print(fetch(), cachedssl.report().loads, flush=True)
+            os._exit(0)
+        os.wait()
+        """,
+        URL=server.url,
+        CA=bundle,
+    )
+    assert (result.stdout, result.stderr) == ("True 0\n", "")

@@ -14,7 +14,16 @@ import urllib3
 
 import cachedssl
 
-from .support import collect_garbage, mounted, pem, run_python, together, trusts, unverified
+from .support import (
+    collect_garbage,
+    mounted,
+    needs_posix,
+    pem,
+    run_python,
+    together,
+    trusts,
+    unverified,
+)
 
 
 def get(url, **kwargs):
@@ -171,6 +180,7 @@ def test_cache_clear_forces_a_load_on_a_live_session(session, server, bundle, lo
     assert loads == [bundle] * 2
 
 
+@needs_posix
 def test_a_pipe_goes_to_stock(session, server, ca, other_ca):
     for authority, verdict in ((ca, True), (other_ca, False)):
         reader, writer = os.pipe()  # The second pipe gets the first one's number.
@@ -183,6 +193,7 @@ def test_a_pipe_goes_to_stock(session, server, ca, other_ca):
     assert cachedssl.cache_info().misses == 0
 
 
+@needs_posix
 def test_a_deleted_file_is_cached_through_its_descriptor(server, bundle, loads):
     with open(bundle) as file:
         os.remove(bundle)

@@ -218,8 +218,9 @@ def test_it_leaves_no_trace_and_the_default_path_does_not_import_it():
         import http.client, ssl, sys, cachedssl, requests
         def state():
             owners = ssl, ssl.SSLContext, http.client, http.client.HTTPSConnection
-            return [dict(vars(owner)) for owner in owners], list(sys.meta_path)
-        before = state()
+            found = [{name: getattr(o, name) for name in list(vars(o))} for o in owners]
+            return found, list(sys.meta_path)
+        before = state() and state()  # The first call resolves any lazy imports.
         with cachedssl.install():
             assert "cachedssl._clients" not in sys.modules
         with cachedssl.install(other_clients=True):

@@ -115,16 +115,19 @@ def test_certifi_itself_is_repaired_whole(form, write):
     assert anchors(write(form(Path(certifi.where()).read_text("utf-8")))) == anchors()
 
 
-@pytest.mark.parametrize("has_memory_files", [True, False])
+@pytest.mark.parametrize("system", ["memory files", "pipes", "neither"])
 def test_extra_ca_gives_the_trust_of_the_same_text_in_a_file(
-    has_memory_files, ca, other_ca, write, nothing, monkeypatch
+    system, ca, other_ca, write, nothing, monkeypatch
 ):
-    if not has_memory_files:
+    if system != "memory files":
         monkeypatch.delattr(os, "memfd_create", raising=False)
+    if system == "neither":
+        monkeypatch.setattr("cachedssl._tls.memory.path_to", lambda *args: None)
     ours, theirs = pem(ca), pem(other_ca)
     for data in [
         b"<Corp Root CA>\n" + ours,
         b"<html>\n" + ours,
+        b"subject=/CN=a/*.corp\n" + ours,
         b"0\x82 binary\n" + ours,
         ours + indented(other_ca).encode(),
         ours + b"/*\n" + theirs + b"*/\n",

@@ -18,7 +18,17 @@ from urllib3.util.ssl_ import create_urllib3_context
 import cachedssl
 from cachedssl._reporting import counts
 
-from .support import in_child, in_manager, mounted, outcome, pem, said, trusts, unverified
+from .support import (
+    in_child,
+    in_manager,
+    mounted,
+    needs_posix,
+    outcome,
+    pem,
+    said,
+    trusts,
+    unverified,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -101,6 +111,7 @@ def test_it_says_why_sharing_is_off_and_holds_no_secret(call, proxy):
     assert not any(word in text for word in ("sesame", "alice", "private"))
 
 
+@needs_posix
 def test_a_reason_is_not_used_up_while_logging_is_off(session, server, ca, caplog):
     def through_a_pipe():
         reader, writer = os.pipe()
@@ -125,6 +136,7 @@ def test_it_is_bounded(server, bundle):
     assert len(cachedssl.report().bypassed) == 64
 
 
+@needs_posix
 def test_a_forked_child_reports_its_own_work(session, server, bundle):
     session.get(server.url, verify=bundle)
     assert in_child(lambda: cachedssl.report().loads == 0)

@@ -1,11 +1,13 @@
 """Files that change under a live Session."""
 
+import errno
 import itertools
 import os
 import shutil
 import ssl
 import threading
 import time
+import types
 import weakref
 from pathlib import Path
 
@@ -326,3 +328,45 @@ def test_an_uncached_connection_is_not_reused_if_its_file_changed_as_it_connecte
     assert trusts(session, other_server.url, verify=bundle)
     rename(bundle, pem(ca))
     assert not trusts(session, other_server.url, verify=bundle)
+
+
+@pytest.mark.parametrize("method", ["load_verify_locations", "load_cert_chain"])
+def test_a_sharing_violation_is_waited_out(
+    method, server, other_server, bundle, identity, monkeypatch
+):
+    """That is how OpenSSL fails on Windows while another process replaces the file."""
+    monkeypatch.setattr("cachedssl._tls.cache._RETRY_SECONDS", 30)
+    arguments = {"verify": bundle, "cert": identity("alice")}
+    load, failures = getattr(ssl.SSLContext, method), []
+
+    def busy_once(*args, **kwargs):
+        if not failures:
+            failures.append(method)
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return load(*args, **kwargs)
+
+    cachedssl.get_context(**arguments)
+    monkeypatch.setattr(ssl.SSLContext, method, busy_once)
+    with cachedssl.Session(configure=lambda context: None) as session:
+        assert trusts(session, server.url, **arguments)
+        assert not trusts(session, other_server.url, **arguments)
+    assert failures == [method]
+
+
+def test_a_file_whose_fstat_has_another_ctime_is_current(session, server, bundle, monkeypatch):
+    """As on Windows from Python 3.12, for a file that was ever renamed."""
+    fstat, hashes = os.fstat, []
+
+    def shifted(descriptor):
+        status = fstat(descriptor)
+        fields = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        return types.SimpleNamespace(**{**fields, "st_ctime_ns": status.st_ctime_ns - 10**9})
+
+    monkeypatch.setattr("cachedssl._tls.files._RECHECK_SECONDS", 600)
+    monkeypatch.setattr(os, "fstat", shifted)
+    for _ in range(2):  # The first look may come before the file has settled.
+        session.get(server.url, verify=bundle)
+    monkeypatch.setattr(os, "fstat", lambda descriptor: hashes.append(1) or shifted(descriptor))
+    for _ in range(3):
+        session.get(server.url, verify=bundle)
+    assert hashes == []

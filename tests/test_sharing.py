@@ -23,6 +23,7 @@ from .support import (
     in_manager,
     mounted,
     needs_https_proxies,
+    needs_posix,
     pem,
     run_python,
     said,
@@ -201,6 +202,7 @@ def test_a_half_read_response_is_never_reused(abandon, call, sharer, server):
         assert call()["connection"] == 2
 
 
+@needs_posix
 def test_a_download_finished_in_a_child_is_not_lent_there(call, sharer, server):
     download = sharer.get(f"{server.url}/halves", stream=True)
     server.gate.set()

@@ -43,7 +43,7 @@ class Factory(NamedTuple):
         started = clock()
         try:
             context: ssl.SSLContext = self.functions[0](*self.arguments)
-        except (ssl.SSLError, FileNotFoundError) as error:
+        except (ssl.SSLError, FileNotFoundError, PermissionError) as error:
             raise BadFile(str(error)) from None
         seconds = clock() - started
         require_standard(type(context))

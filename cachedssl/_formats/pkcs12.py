@@ -33,7 +33,8 @@ def items_in(data: bytes, password: bytes | None) -> list[Item]:
 
 def encrypted_anew(key: bytes, password: bytes | None, new_password: bytes, cause: str) -> bytes:
     """PEM to PEM. `cause` is what to say if the key does not open."""
-    serialization = _import_serialization("on this system, a key that is not a plain PEM file")
+    what = "on this system, a key that is held in memory or has to be converted"
+    serialization = _import_serialization(what)
     with _translated(cause):
         loaded = serialization.load_pem_private_key(key, password)
         encryption = serialization.BestAvailableEncryption(new_password)

@@ -8,12 +8,14 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from importlib import import_module
 from types import ModuleType
 
 from .._imports import ImportWatcher
-from .._report import Report, report  # From here on, forks are counted.
+from .._report import Report, report
 
-_PACKAGES = ("urllib3", "requests")
+# With lazy imports, a program can have requests for a while without its adapters.
+_MODULES = ("urllib3", "requests.adapters")
 
 _flags: frozenset[str] | None = None  # None until it has been started.
 _has_installed = False
@@ -24,6 +26,7 @@ def start(flags: frozenset[str], is_child: bool = False) -> None:
     global _flags, _has_installed
     _flags = flags
     _has_installed = False
+    import_module("cachedssl._reporting.counts")  # From here on, forks are counted.
     atexit.unregister(_print_report)
     if "--report" in flags:  # The first to register is the last to run.
         atexit.register(_print_report, None if is_child else os.getpid())
@@ -32,9 +35,9 @@ def start(flags: frozenset[str], is_child: bool = False) -> None:
 
         _clients.turn_on(cache=None)
     _watcher.start()
-    for name in _PACKAGES:
-        if hasattr(sys.modules.get(name), "__path__"):  # sitecustomize or a .pth file imported it.
-            _after_import(sys.modules[name])
+    urllib3 = sys.modules.get("urllib3")
+    if urllib3 is not None and hasattr(urllib3, "__path__"):  # Such as by sitecustomize.
+        _after_import(urllib3)
 
 
 def start_unless_started() -> None:
@@ -57,7 +60,7 @@ def _after_import(module: ModuleType) -> None:
     )
 
 
-_watcher = ImportWatcher(_PACKAGES, _after_import)
+_watcher = ImportWatcher(_MODULES, _after_import)
 
 
 def _print_report(main_process: int | None) -> None:

@@ -40,7 +40,7 @@ def _load_entry(context: ssl.SSLContext, path: str, subject: str) -> bool:
         blocks = [(kind, pem.unbase64(body.decode())) for kind, body in _BLOCK.findall(data)]
         wanted = [(kind, block) for kind, block in blocks if der.subject_hash(block) == subject]
         if len(wanted) == data.count(b"-----BEGIN"):
-            return try_load(context, cafile=path)
+            return try_load(context, path, cafile=path)
         if all(kind != b"TRUSTED " for kind, _ in wanted):  # cadata would drop its restrictions.
             texts = [der.to_pem("CERTIFICATE", block).decode() for _, block in wanted]
             return bool(blocks) and all(try_load(context, cadata=text) for text in texts)

@@ -7,10 +7,14 @@ import os
 import re
 import ssl
 import stat
+import sys
 
 from .._errors import BadFile, Uncacheable
 
 MAX_BYTES = 16 * 1024 * 1024
+# How OpenSSL fails on a file that was readable a moment ago. On Windows, the second is a sharing
+# violation.
+BEING_REPLACED = (FileNotFoundError, PermissionError)
 
 _HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+")
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -74,6 +78,8 @@ def unreadable(name: str, error: OSError) -> BadFile:
     fix = "Check the path"
     if error.errno == errno.EACCES:
         fix = "Give this process permission to read it"
+        if sys.platform == "win32":
+            fix += ", or close the program that has it open"
     return BadFile(f"Cannot read {name}: {error.strerror}. {fix}.", name)
 
 

@@ -6,7 +6,7 @@ import ssl
 
 from .._errors import BadFile
 from .._formats.markers import CERTIFICATE_BLOCK, is_encrypted
-from .disk import is_refusal, raise_unless_about_a_file
+from .disk import BEING_REPLACED, is_refusal, raise_unless_about_a_file
 from .files import Files, Snapshot
 from .settings import Identity
 
@@ -22,7 +22,7 @@ def load(context: ssl.SSLContext, identity: Identity | None, files: Files) -> li
             chain = client_cert.load(context, identity, files)
         else:
             chain = _load_as_stock_does(context, identity, files)
-    except FileNotFoundError as error:  # It has just been rotated away.
+    except BEING_REPLACED as error:
         paths = [source for source in (identity.cert, identity.key) if isinstance(source, str)]
         raise BadFile(f"Cannot read {' or '.join(paths)}: {error.strerror}.", *paths) from None
     except OSError as error:

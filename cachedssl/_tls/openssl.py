@@ -5,15 +5,15 @@ from __future__ import annotations
 import ssl
 
 from .._errors import BadFile
-from .disk import is_refusal, raise_unless_about_a_file
+from .disk import BEING_REPLACED, is_refusal, raise_unless_about_a_file
 
 
-def try_load(context: ssl.SSLContext, **source: str | bytes) -> bool:
+def try_load(context: ssl.SSLContext, name: str = "the CAs", **source: str | bytes) -> bool:
     """False only for OpenSSL's refusal of the content. Any other failure is raised."""
     try:
         context.load_verify_locations(**source)
-    except FileNotFoundError as error:  # It has just been rotated away.
-        raise BadFile(f"Cannot read {source['cafile']!s}: {error.strerror}.") from None
+    except BEING_REPLACED as error:
+        raise BadFile(f"Cannot read {name}: {error.strerror}.", name) from None
     except OSError as error:
         if is_refusal(error):
             return False

@@ -36,7 +36,7 @@ def load(context: ssl.SSLContext, settings: TLSSettings, files: Files, may_repai
 
 
 def _load_file(context: ssl.SSLContext, file: Snapshot, may_repair: bool, result: CALoad) -> None:
-    if try_load(context, cafile=file.name_to_load()):
+    if try_load(context, file.path, cafile=file.name_to_load()):
         result.accepted.append((file.path, file.read()))
         return
     if not may_repair:

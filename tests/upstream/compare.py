@@ -13,6 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
+from .. import loopback
+
 ROOT = Path(__file__).parents[2]
 URLLIB3_FILES = ["https", "proxy_poolmanager", "socketlevel", "connection"]
 URLLIB3_TESTS = [
@@ -23,14 +25,6 @@ HTTPX_TESTS = ["tests/test_config.py", "tests/test_api.py", "tests/client"]
 # Each test that may end differently under install(), and why.
 _WARNS_ONCE = "urllib3 warns as it makes a context, and that now happens only the first time."
 EXPLAINED = {"test_ssl_version_is_deprecated": _WARNS_ONCE}
-
-NAMESPACE = ["unshare", "--map-root-user", "--net", sys.executable, "-c"]
-LOOPBACK_UP_THEN_RUN = """
-import fcntl, os, socket, struct, sys
-SIOCSIFFLAGS, IFF_UP = 0x8914, 1
-fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
-os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
-"""
 
 
 def download(project, directory):
@@ -55,7 +49,7 @@ def outcomes(source, name, *arguments):
         "--timeout=20",
         f"--junitxml={results}",
     ]
-    command = [*NAMESPACE, LOOPBACK_UP_THEN_RUN, *pytest, *arguments]
+    command = loopback.isolated(sys.executable, *pytest, *arguments)
     with open(source / f"{name}.log", "w") as log:
         subprocess.run(command, cwd=source, env=env, stdout=log, timeout=1500)
     return {
@@ -92,7 +86,7 @@ def agree(title, source, tests, *options):
 
 
 def main():
-    if subprocess.run([*NAMESPACE, ""]).returncode:
+    if not loopback.is_available():
         raise SystemExit("This needs unprivileged network namespaces, or root.")
     directory = Path(sys.argv[1]).resolve()
     results = [

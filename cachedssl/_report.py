@@ -46,7 +46,7 @@ class Report(SimpleNamespace):
         if any((self.loads_saved, self.bypassed, self.reloads, self.repeated)):
             return []
         if not self.loads:
-            return ["It saw no HTTPS connection in this process."]
+            return ["It saw no HTTPS connection from requests or urllib3 in this process."]
         if self.loads > 1 or self._blind_spots():
             return []
         return ["There was nothing to save in what it saw: only one connection needed a load."]

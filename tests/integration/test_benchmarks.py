@@ -1,6 +1,7 @@
 """The benchmark counts what it says it counts. Nothing here is timed."""
 
 import json
+import re
 import subprocess
 import sys
 import types
@@ -55,6 +56,16 @@ def test_other_clients(name, libraries):
     with lab() as place:
         plain, ours = measure(workload, [PLAIN, OTHER_CLIENTS], place, 4, 1, 0.05, progress)
     assert (plain["loads"], ours["loads"]) == (plain["requests"], libraries)
+
+
+def test_the_readmes_sample_report_is_real():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    command, shown = re.search(r"\$ python (-m cachedssl --report.*)\n(.*)\n", readme).groups()
+    result = subprocess.run(
+        [sys.executable, *command.split()], cwd=ROOT, check=True, capture_output=True, text=True
+    )
+    seconds = r"\d+\.\d+"
+    assert re.sub(seconds, "", result.stderr) == re.sub(seconds, "", shown) + "\n"
 
 
 def test_a_failed_request_voids_the_run(other_bundle):

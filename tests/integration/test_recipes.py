@@ -1,15 +1,14 @@
-"""Runs the examples in docs/recipes.md, with their hosts and paths pointed at ours."""
+"""Runs the examples of the README and the recipes, with hosts and paths pointed at ours."""
 
 import re
 import ssl
-from pathlib import Path
 
 import pytest
 
+from ..manual import ROOT, examples
 from ..support import as_pkcs12, der, run_python
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-RECIPES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+RECIPES = [*examples(ROOT / "README.md"), *examples(ROOT / "docs" / "recipes.md")]
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=range(len(RECIPES)))

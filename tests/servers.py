@@ -7,6 +7,7 @@ import socket
 import socketserver
 import ssl
 import struct
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -49,6 +50,8 @@ class Server(socketserver.ThreadingTCPServer):
         for sock in list(self.open):
             with suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
+            if sys.platform == "win32":  # There, that does not wake the thread which reads it.
+                self.open.discard(sock)
 
     def stop(self):
         self.gate.set()

@@ -1,6 +1,5 @@
 """Helpers that are not fixtures."""
 
-import ctypes
 import datetime
 import gc
 import hashlib
@@ -40,8 +39,9 @@ needs_key_log = pytest.mark.skipif(URLLIB3 < (1, 26) or IS_PYPY, reason="needs S
 refused_login = pytest.mark.skipif(
     IS_PYPY, reason="PyPy's ssl fails on a refused client certificate"
 )
-needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX")
-IS_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+needs_posix = pytest.mark.skipif(
+    os.name != "posix", reason="needs POSIX: fork, signals, permissions, ctime or /dev"
+)
 needs_symlinks = pytest.mark.skipif(
     os.name != "posix", reason="needs POSIX symlinks: os.symlink creates nothing under Wine"
 )

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import random
+import shlex
 import subprocess
 import textwrap
 from pathlib import Path
@@ -198,10 +199,10 @@ def test_no_permission(bundle, monkeypatch):
             os.seteuid(0)
 
 
-@needs_posix
 def test_huge_and_endless_files_are_not_read(bundle, ca, loads):
     os.truncate(bundle, 16 * 1024 * 1024 + 1)
-    for path, message in ((bundle, "over 16 MiB"), ("/dev/zero", "not a regular file")):
+    device = "/dev/zero" if os.name == "posix" else os.devnull
+    for path, message in ((bundle, "over 16 MiB"), (device, "not a regular file")):
         with pytest.raises(SSLError, match=message):
             cachedssl.get_context(path)
     assert loads == []
@@ -227,7 +228,7 @@ def test_a_directory_without_hash_links_is_logged(ca, write, hashed, caplog):
     directory = os.path.dirname(write(pem(ca), "plain/ca.crt"))
     cachedssl.get_context(directory)
     (warning,) = warnings_in(caplog)
-    assert f"openssl rehash {directory}" in warning
+    assert f"openssl rehash {shlex.quote(directory)}" in warning
 
 
 def test_sound_bundles_log_no_warning(ca, other_ca, leaf, write, bundle, caplog):

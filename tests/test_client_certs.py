@@ -195,11 +195,24 @@ def test_no_unencrypted_key_reaches_a_disk(system, client, alice, monkeypatch):
     with pytest.raises(SSLError, match="password is wrong"):
         client(ClientCert(parts[0], password="barley"))
     keys = [text.splitlines()[0] for text in on_disk.values() if "PRIVATE KEY" in text]
-    assert keys == ["-----BEGIN ENCRYPTED PRIVATE KEY-----"] * (3 if system == "neither" else 0)
+    needs_a_disk = system == "neither" or sys.platform == "win32"
+    assert keys == ["-----BEGIN ENCRYPTED PRIVATE KEY-----"] * (3 if needs_a_disk else 0)
     assert not any(map(os.path.exists, on_disk))
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a path for data in memory")
+def test_where_keys_need_a_disk_each_fault_has_its_own_cause(client, alice, write, monkeypatch):
+    monkeypatch.setattr("cachedssl._tls.client_cert.path_to", lambda *args: None)
+    key = alice.private_key_pem.bytes()
+    with pytest.raises(SSLError, match="no PEM private key"):
+        client(ClientCert(chain(alice), password="sesame"))
+    monkeypatch.setitem(sys.modules, "cryptography.hazmat.primitives.serialization.pkcs12", None)
+    assert client(ClientCert(chain(alice), write(key))) == "alice"
+    cachedssl.cache_clear()
+    with pytest.raises(SSLError, match=r"a key that is held in memory.*needs the cryptography"):
+        client(ClientCert(chain(alice), key))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX: /dev/fd")
 def test_only_pkcs12_needs_the_extra(alice, bundle, write):
     result = run_python(
         """

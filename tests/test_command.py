@@ -10,7 +10,7 @@ import pytest
 
 import cachedssl
 
-from .support import FETCH, IS_PYPY, needs_posix
+from .support import FETCH, IS_PYPY, needs_posix, needs_symlinks
 
 HERE = Path(__file__).parent
 SHOW = """
@@ -22,12 +22,17 @@ print({"ssl", "socket", "urllib3", "requests", "logging", "argparse"} & set(sys.
 
 
 @pytest.mark.parametrize(
-    "target", ["app/tool.py", "link.py", "app", "tool.pyc", "-m app.tool", "-mapp", "-- link.py"]
+    "target",
+    [
+        *("app/tool.py", "./app/../app/tool.py", "-- app/tool.py", "app", "tool.pyc"),
+        *("-m app.tool", "-mapp", pytest.param("link.py", marks=needs_symlinks)),
+    ],
 )
 def test_the_program_sees_what_python_gives_it(target, run, write, tmp_path):
     for name in ("tool", "__main__"):
         path = write(SHOW.encode(), f"app/{name}.py")
-    (tmp_path / "link.py").symlink_to("app/tool.py")
+    if target == "link.py":
+        (tmp_path / "link.py").symlink_to("app/tool.py")
     py_compile.compile(path, tmp_path / "tool.pyc")
     arguments = [*target.split(), "--report", "--", "-m", "--help"]
     plain = run(*arguments)
@@ -57,9 +62,8 @@ def test_it_ends_as_it_does_under_python(source, target, run, write):
     status, output, errors = run("-m", "cachedssl", "--report", *target.split())
     errors, _, report = errors.partition("cachedssl: ")
     assert (status, output, errors) == plain
-    is_killed = "SIGTERM" in source or (
-        IS_PYPY and "SIGINT" in source
-    )  # Then nothing runs at exit.
+    # Then nothing runs at exit. On Windows, os.kill is always that abrupt.
+    is_killed = "SIGTERM" in source or ("SIGINT" in source and (IS_PYPY or os.name == "nt"))
     assert report.startswith("0 CA loads") != is_killed
 
 
@@ -120,7 +124,9 @@ def test_a_programs_own_install_keeps_its_options(first, launch):
     assert result == (0, "", "")
 
 
-@pytest.mark.parametrize(("method", "saved"), [("fork", 2), ("spawn", 0)])
+@pytest.mark.parametrize(
+    ("method", "saved"), [pytest.param("fork", 2, marks=needs_posix), ("spawn", 0)]
+)
 def test_multiprocessing(method, saved, launch):
     status, output, errors = launch(
         FETCH,

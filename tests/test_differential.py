@@ -1,6 +1,7 @@
 """The same case through stock requests and through each of our modes."""
 
 import inspect
+import os
 import ssl
 from pathlib import Path
 
@@ -168,15 +169,15 @@ def test_default_ciphers_patched_after_the_cache_is_warm(both, serve, bundle, mo
 
 
 def test_missing_files(both, server, bundle, identity):
-    cert, key = identity("alice")
+    (cert, key), missing = identity("alice"), os.path.normpath("/no/such")
     for arguments, role in [
-        ({"verify": "/no/such"}, "a suitable TLS CA certificate bundle"),
-        ({"verify": Path("/no/such")}, "a suitable TLS CA certificate bundle"),
-        ({"verify": bundle, "cert": "/no/such"}, "the TLS certificate file"),
-        ({"verify": False, "cert": ("/no/such", key)}, "the TLS certificate file"),
-        ({"verify": bundle, "cert": (cert, "/no/such")}, "the TLS key file"),
+        ({"verify": missing}, "a suitable TLS CA certificate bundle"),
+        ({"verify": Path(missing)}, "a suitable TLS CA certificate bundle"),
+        ({"verify": bundle, "cert": missing}, "the TLS certificate file"),
+        ({"verify": False, "cert": (missing, key)}, "the TLS certificate file"),
+        ({"verify": bundle, "cert": (cert, missing)}, "the TLS key file"),
     ]:
-        expected = f"OSError: Could not find {role}, invalid path: /no/such"
+        expected = f"OSError: Could not find {role}, invalid path: {missing}"
         assert both(status(server.url, **arguments)) == expected
 
 

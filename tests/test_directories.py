@@ -5,6 +5,7 @@ import collections
 import os
 import ssl
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -78,6 +79,7 @@ def test_subjects_are_hashed_as_openssl_does():
         assert subject_hash(ssl.PEM_cert_to_DER_cert(entry.read_text().strip())) == entry.stem
 
 
+@pytest.mark.timeout(600)  # A stat takes milliseconds under Wine.
 def test_a_large_directory_is_not_read_and_is_looked_over_by_one_thread(
     server, ca, other_ca, hashed, monkeypatch
 ):
@@ -97,11 +99,32 @@ def test_a_large_directory_is_not_read_and_is_looked_over_by_one_thread(
         Path(directory, f"{number:08x}.0").write_bytes(pem(other_ca))
     assert visit(0)
     time.sleep(1.05)
+    started = time.monotonic()
     with monkeypatch.context() as patch:
         patch.setattr(os, "stat", counted(os.stat))
         patch.setattr(builtins, "open", counted(open))
         assert together(10, visit) == [True] * 10
     assert calls["open"] == 0
-    assert 301 <= calls["stat"] < 301 * 5  # Once a second, however slow the machine is.
+    looks = 1 + int(time.monotonic() - started)  # Once a second, however slow the machine is.
+    assert 301 <= calls["stat"] <= 301 * looks
     Path(directory, hashed_name(ca)).write_bytes(pem(other_ca))
     assert eventually(lambda: not visit(0))
+
+
+def test_a_slow_look_at_a_directory_is_not_repeated_at_once(ca, hashed, monkeypatch):
+    def slow_listdir(path):
+        looks.append(path)
+        return listdir(path)
+
+    directory, looks, listdir, monotonic = hashed(ca), [], os.listdir, time.monotonic
+    time.sleep(0.05)
+    monkeypatch.setattr("cachedssl._tls.files._RECHECK_SECONDS", 500)
+    clock = types.SimpleNamespace(**vars(time))
+    clock.monotonic = lambda: monotonic() + 1000 * len(looks)
+    monkeypatch.setattr("cachedssl._tls.files.time", clock)
+    monkeypatch.setattr(os, "listdir", slow_listdir)
+    context = cachedssl.get_context(directory)
+    cachedssl.get_context(directory)
+    count = len(looks)
+    assert cachedssl.get_context(directory) is context
+    assert len(looks) == count

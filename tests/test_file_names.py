@@ -14,6 +14,7 @@ from .support import (
     hashed_name,
     needs_linux,
     needs_posix,
+    needs_symlinks,
     outcome,
     pem,
     trusts,
@@ -42,7 +43,8 @@ def test_a_deleted_file_is_not_confused_with_its_links_text(both, server, other_
 
 def test_odd_paths_mean_what_they_do_on_stock(both, server, ca, other_ca, write, monkeypatch):
     monkeypatch.chdir(Path(write(pem(other_ca), "~/ca.pem")).parent.parent)
-    monkeypatch.setenv("HOME", str(Path(write(pem(ca), "home/ca.pem")).parent))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(Path(write(pem(ca), "home/ca.pem")).parent))
 
     def verdict(path):
         return both(lambda session: trusts(session, server.url, verify=path))
@@ -50,7 +52,8 @@ def test_odd_paths_mean_what_they_do_on_stock(both, server, ca, other_ca, write,
     assert verdict("~/ca.pem") is True
     assert verdict("./~/ca.pem") is False
     for path in ("absent/../home/ca.pem", "home/ca.pem/"):
-        assert verdict(path).startswith("OSError: Could not find")
+        result = verdict(path)  # Windows tidies a path before it looks, so there it may be found.
+        assert os.name != "posix" or result.startswith("OSError: Could not find")
 
 
 @needs_posix
@@ -64,6 +67,7 @@ def test_a_descriptor_is_not_read_where_that_would_move_it(session, server, bund
 
 @pytest.mark.parametrize("is_empty", [True, False])
 @pytest.mark.parametrize("name", ["certs:v2", "2026-01-01T10:00:00", "a:b/inner", "sécurité"])
+@needs_symlinks
 def test_a_link_to_a_directory_means_that_directory(
     name, is_empty, both, server, other_server, ca, other_ca, hashed, tmp_path
 ):
@@ -77,6 +81,7 @@ def test_a_link_to_a_directory_means_that_directory(
     assert not both(lambda session: trusts(session, other_server.url, verify=str(link)))
 
 
+@needs_symlinks
 def test_a_name_with_a_colon_means_what_it_does_on_stock(
     both, server, other_server, ca, other_ca, hashed, tmp_path
 ):
@@ -88,6 +93,7 @@ def test_a_name_with_a_colon_means_what_it_does_on_stock(
         assert not both(lambda session, path=path: trusts(session, server.url, verify=path))
 
 
+@needs_symlinks
 def test_the_options_work_with_such_a_directory(
     server, other_server, ca, other_ca, client_ca, hashed, write, tmp_path
 ):

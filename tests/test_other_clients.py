@@ -13,7 +13,7 @@ import cachedssl
 from .clients import EveryClient, HTTPClient, as_plain, is_success, urlopen, verdict
 from .support import hashed_name, needs_key_log, pem, run_python, trusted_pem
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a system store of files")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's system store of files")
 
 
 @pytest.fixture(autouse=True)

@@ -18,6 +18,7 @@ from urllib3.util.ssl_ import create_urllib3_context
 import cachedssl
 from cachedssl._reporting import counts
 
+from .clients import urlopen
 from .support import (
     in_child,
     in_manager,
@@ -39,6 +40,12 @@ def _fresh_counts(monkeypatch):
 
 
 def test_it_counts_real_loads_over_every_cache(server, other_server, bundle, loads):
+    def until_the_clock_ticks(source):
+        started = time.thread_time()  # On Windows, it does so every 16 ms.
+        while time.thread_time() == started:
+            pass
+
+    loads.after = until_the_clock_ticks
     before = cachedssl.report()
     cachedssl.install(cache=cachedssl.ContextCache())
     contexts = create_urllib3_context(), type("Own", (ssl.SSLContext,), {})(ssl.PROTOCOL_TLS_CLIENT)
@@ -256,3 +263,12 @@ def test_a_repair_is_said_once(server, ca, bundle, write, caplog):
     assert message.startswith(f"{path} was repaired")
     assert cachedssl.report().repaired == (path,)
     assert str(cachedssl.report()).count(f"{path} was repaired") == 1
+
+
+@pytest.mark.skipif(os.name != "nt", reason="needs Windows' certificate store")
+def test_urlopen_on_windows_is_left_alone(server, other_server, bundle, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    cachedssl.install(other_clients=True)
+    assert urlopen(server.url)["client"] is None
+    assert outcome(urlopen, other_server.url) == "URLError"
+    assert "Windows' certificate store cannot be watched" in str(cachedssl.report())

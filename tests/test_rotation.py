@@ -25,6 +25,9 @@ from .support import (
     eventually,
     hashed_name,
     mounted,
+    needs_posix,
+    needs_symlinks,
+    outcome,
     pem,
     together,
     trusts,
@@ -37,7 +40,12 @@ def rewrite(path, data):
 
 def rename(path, data):
     Path(f"{path}.new").write_bytes(data)
-    os.replace(f"{path}.new", path)
+    move(f"{path}.new", path)
+
+
+def move(source, path):
+    """Windows cannot replace a file while anybody is reading it."""
+    assert eventually(lambda: outcome(os.replace, source, path) is None)
 
 
 def point(link, target):
@@ -60,7 +68,7 @@ def kubernetes(path, data):
         point(path, link / path.name)
 
 
-@pytest.fixture(params=[rewrite, rename, kubernetes])
+@pytest.fixture(params=[rewrite, rename, pytest.param(kubernetes, marks=needs_symlinks)])
 def replace(request):
     return request.param
 
@@ -186,13 +194,13 @@ def test_a_half_rotated_pair(session, server, bundle, identity, monkeypatch):
     with pytest.raises(requests.exceptions.SSLError, match="does not match"):
         session.get(server.url, verify=bundle, cert=cert)
     monkeypatch.setattr(_cache, "_RETRY_SECONDS", 20)
-    writer = later(os.replace, new_key, cert[1])
+    writer = later(move, new_key, cert[1])
     assert session.get(server.url, verify=bundle, cert=cert).json()["client"] == "bob"
     assert cachedssl.cache_info().currsize == 1
     writer.join()
 
 
-@pytest.mark.parametrize("swap", [rewrite, rename, "symlink"])
+@pytest.mark.parametrize("swap", [rewrite, rename, pytest.param("symlink", marks=needs_symlinks)])
 def test_a_file_swapped_and_restored_during_its_load_poisons_nothing(
     swap, session, server, other_server, ca, other_ca, bundle, other_bundle, loads, tmp_path
 ):
@@ -244,6 +252,7 @@ def test_a_crl_that_is_rewritten_in_a_directory_is_seen(server, serve, ca, leaf,
         assert eventually(lambda: not trusts(session, server.url, verify=directory))
 
 
+@needs_posix
 def test_a_rewrite_that_restores_size_and_mtime_is_seen_at_once(
     session, server, ca, other_ca, write
 ):
@@ -289,6 +298,7 @@ def test_rotation_keeps_only_contexts_that_some_path_still_holds(
     assert (len(loads), cachedssl.cache_info().currsize) == (20, 2)
 
 
+@needs_symlinks
 def test_an_inner_symlink_swapped_and_restored_during_the_load_poisons_nothing(
     session, server, other_server, ca, other_ca, write, loads, tmp_path
 ):

@@ -4,6 +4,7 @@ import itertools
 import os
 from pathlib import Path
 
+import pytest
 import requests
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -38,6 +39,7 @@ MISBEHAVIOURS = {
 
 
 @unverified
+@pytest.mark.timeout(600)  # It is slow under Wine.
 def test_every_answer_is_its_own_and_every_verdict_is_stocks(
     server, other_server, ca, other_ca, write, identity
 ):

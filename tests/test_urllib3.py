@@ -1,6 +1,7 @@
 """Under install(), urllib3 used directly gives what it gives without, after one load."""
 
 import functools
+import os
 import ssl
 from pathlib import Path
 
@@ -62,14 +63,19 @@ def test_every_source_of_trust(form, same, server, other_server, ca, bundle, has
         "directory": {"ca_cert_dir": hashed(ca)},
     }.get(form, {})
     monkeypatch.setenv("SSL_CERT_FILE", bundle if form == "system file" else "/no/such")
-    monkeypatch.setenv("SSL_CERT_DIR", f"/no/such:{hashed(ca)}" if "directories" in form else "/no")
+    monkeypatch.setenv(
+        "SSL_CERT_DIR", f"/no{os.pathsep}{hashed(ca)}" if "directories" in form else "/no"
+    )
     if form == "data":  # A PoolManager does not take it.
         pool = functools.partial(urllib3.HTTPSConnectionPool, ca_cert_data=pem(ca).decode())
         monkeypatch.setitem(urllib3.poolmanager.pool_classes_by_scheme, "https", pool)
     assert not is_refused(same(server.url, **arguments))
-    assert same.loads == 1
+    first_loads = same.loads
     assert same(other_server.url, **arguments) == "refused with SSLError"
-    assert same.loads == 0
+    if os.name == "nt" and "system" in form:
+        assert "Windows' certificate store cannot be watched" in str(cachedssl.report())
+    else:
+        assert (first_loads, same.loads) == (1, 0)
     assert len({seen["connection"] for seen in server.log}) == 4  # None was shared.
 
 

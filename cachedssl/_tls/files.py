@@ -148,6 +148,8 @@ def _take(path: str) -> Snapshot:
         file = known  # Requests hold it, and it need be hashed only once for all of them.
     if abs(time.time() - written_at) < _TICK_SECONDS:
         file.settled_at = time.monotonic() + _TICK_SECONDS
+    elif file.is_directory:  # On a slow file system, the look itself can take longer than that.
+        file.expires_at = time.monotonic() + _RECHECK_SECONDS
     else:
         file.expires_at = started + _RECHECK_SECONDS
     with lock:

@@ -45,7 +45,11 @@ def rename(path, data):
 
 def move(source, path):
     """Windows cannot replace a file while anybody is reading it."""
-    assert eventually(lambda: outcome(os.replace, source, path) is None)
+    deadline = time.monotonic() + 10
+    while outcome(os.replace, source, path) == "PermissionError":
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    assert not os.path.exists(source)
 
 
 def point(link, target):

@@ -64,6 +64,18 @@ def lint(session):
 
 
 @nox.session
+def wine(session):
+    """The README's two commands, on CPython 3.13 for Windows."""
+    check = "from tests.wine import why_unavailable; print(why_unavailable() or '')"
+    reason = session.run("python", "-c", check, silent=True)
+    if reason and reason.strip():
+        session.skip(reason.strip())
+    python = ["python", "-m", "tests.wine", session.create_tmp()]
+    session.run(*python, "-m", "benchmarks", "--rounds=1")
+    session.run(*python, *PYTEST, "--numprocesses=3", *session.posargs)
+
+
+@nox.session
 def types(session):
     """The manual's examples, as a user's type checker sees them."""
     needs = ["aiohttp", "boto3", "distributed", "httpx", "mypy", "pyright[nodejs]"]
@@ -106,18 +118,6 @@ def upstream(session):
     needs += ["brotli", "chardet", "socksio", "uvicorn", "zstandard"]  # For httpx's.
     session.install(".", *needs, "pytest", "pytest-timeout", "trustme", *session.posargs)
     session.run("python", "-m", "tests.upstream.compare", session.create_tmp())
-
-
-@nox.session
-def wine(session):
-    """The README's two commands, on CPython 3.13 for Windows."""
-    check = "from tests.wine import why_unavailable; print(why_unavailable() or '')"
-    reason = session.run("python", "-c", check, silent=True)
-    if reason and reason.strip():
-        session.skip(reason.strip())
-    python = ["python", "-m", "tests.wine", session.create_tmp()]
-    session.run(*python, "-m", "benchmarks", "--rounds=1")
-    session.run(*python, *PYTEST, "--numprocesses=3", *session.posargs)
 
 
 for row in MATRIX:

@@ -79,4 +79,5 @@ def test_a_host_that_calls_only_the_hook_for_after_the_fork(server, bundle):
         URL=server.url,
         CA=bundle,
     )
-    assert (result.stdout, result.stderr) == ("True 0\n", "")
+    assert result.stdout == "True 0\n"
+    assert "cachedssl" not in result.stderr  # On Python 3.8, logging has the same fault.

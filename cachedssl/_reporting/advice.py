@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import ssl
 from contextlib import suppress
 
@@ -15,6 +14,8 @@ def about_directories(directories: list[str]) -> list[str]:
     warnings = []
     for directory in directories:
         if _lacks_hash_links(directory):
+            import shlex
+
             warnings.append(
                 f"{directory} holds certificates but no hash links, so none of them is trusted. "
                 f"Run: openssl rehash {shlex.quote(directory)}"

@@ -1,5 +1,6 @@
 """What a forked child keeps, and what it leaves."""
 
+import sys
 import threading
 
 import pytest
@@ -61,6 +62,7 @@ def test_a_child_keeps_the_context_and_leaves_the_sockets(share, server, bundle,
 
 
 @pytest.mark.skipif(IS_PYPY, reason="needs CPython's C API")
+@pytest.mark.skipif("t" in getattr(sys, "abiflags", ""), reason="free-threaded CPython dies of it")
 def test_a_host_that_calls_only_the_hook_for_after_the_fork(server, bundle):
     result = run_python(
         """

@@ -7,6 +7,7 @@ is never imported here: a program that uses urllib3 alone does not pay for it.
 from __future__ import annotations
 
 import _socket
+import _ssl
 import _thread
 import functools
 import os
@@ -161,7 +162,7 @@ def _key_log_path() -> str | None:
 
 def is_ssl_context(context_class: type) -> bool:
     """Whether it has all of ssl.SSLContext's methods, whatever has replaced that name since."""
-    return any(cls.__module__ == "_ssl" for cls in context_class.__mro__)
+    return issubclass(context_class, _ssl._SSLContext)
 
 
 def is_shareable(context_class: type) -> bool:

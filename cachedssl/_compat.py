@@ -297,6 +297,13 @@ def was_wrapped_by(conn: HTTPSConnection, context: object) -> bool:
     return _read(tls, "context") is inner
 
 
+def forget_openssl_error() -> None:
+    """PyPy leaves a refused handshake's error for this thread's next read on any connection."""
+    library = _read(sys.modules.get("_cffi_ssl._stdssl"), "lib")
+    if library is not None:
+        library.ERR_clear_error()
+
+
 def close_unused(conn: HTTPSConnection) -> None:
     """Close a connection, but not its last response, which another thread may be closing too."""
     forget_last_response(conn)

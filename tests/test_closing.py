@@ -122,4 +122,5 @@ def test_no_key_outlives_close_and_cache_clear(arguments, result, shares, server
     del cert, answer
     collect_garbage()
     assert reference() is None
-    assert not [holder for holder in gc.get_referrers(data) if isinstance(holder, tuple)]
+    # On PyPy, this very call's arguments are among the holders.
+    assert not [held for held in gc.get_referrers(data) if isinstance(held, tuple) and held[1:]]

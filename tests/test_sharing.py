@@ -396,3 +396,12 @@ def test_an_error_that_is_not_the_peers_is_not_followed_by_a_resend(
         call("wait")
     server.gate.set()
     assert len(server.log) == 2
+
+
+def test_a_refusal_does_not_fail_the_next_borrower(call, server, other_bundle):
+    """PyPy keeps OpenSSL's error, and raises it from the next read that has to wait."""
+    call()
+    with pytest.raises(requests.exceptions.SSLError):
+        call(verify=other_bundle)
+    server.script = [lambda handler: time.sleep(0.05) or handler.reply()]
+    assert call(method="POST", data="x")["connection"] == 1

@@ -36,6 +36,8 @@ def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Cho
         if info.in_urlopen:  # Our pool raises it from there, so that it is not retried.
             raise
         raise SSLError(str(error)) from error.__cause__
+    finally:
+        _compat.forget_openssl_error()
 
 
 def _connect_directly(

@@ -25,6 +25,7 @@ def test_a_child_forked_during_a_stuck_load_loads_for_itself(session, server, bu
         loader.join()
 
 
+@pytest.mark.skipif(IS_PYPY, reason="a limit on PyPy, which docs/security.md states")
 def test_a_child_forked_while_openssl_is_parsing_does_not_hang(bundle):
     run_python(
         """

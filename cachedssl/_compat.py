@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Callable, MutableSequence, NamedTuple
 
 import urllib3
 
-from ._errors import Uncacheable
+from ._errors import USE_A_LISTED_VERSION, Uncacheable
 from ._patches import STANDARD_CONTEXTS, is_stock, module_of
 
 if TYPE_CHECKING:
@@ -36,7 +36,6 @@ _VERSION: list[str] = getattr(urllib3, "__version__", "").split(".")
 URLLIB3_1 = _VERSION[0] == "1"
 # niquests installs this fork under urllib3's name. Its patch numbers start at 900.
 URLLIB3_FUTURE = len(_VERSION[-1]) == 3 and _VERSION[-1].isdigit()
-_UPGRADE = "Use a version that cachedssl's compatibility page lists."
 
 
 def _read(owner: object, name: str) -> Any:
@@ -83,11 +82,13 @@ def why_unsupported() -> Uncacheable | None:
     if URLLIB3_FUTURE:
         return Uncacheable("urllib3 has been replaced by urllib3.future", "It has its own cache.")
     if _VERSION[0] not in ("1", "2"):
-        return Uncacheable(f"urllib3 {_VERSION[0]} is not supported", _UPGRADE)
+        return Uncacheable(f"urllib3 {_VERSION[0]} is not supported", USE_A_LISTED_VERSION)
     for owner, names in _SEAMS:
         for name in names:
             if getattr(owner, name, None) is None:
-                return Uncacheable(f"urllib3 has no {name}", _UPGRADE, is_process_wide=True)
+                return Uncacheable(
+                    f"urllib3 has no {name}", USE_A_LISTED_VERSION, is_process_wide=True
+                )
     return None
 
 

@@ -1,6 +1,7 @@
 """Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
 
 REMOVE_THE_PATCH = "Remove that patch if it is not needed."
+USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists."
 
 
 class ContextError(Exception):
@@ -34,6 +35,11 @@ class Uncacheable(ContextError):
 
 class Unshareable(Uncacheable):
     """cachedssl can build the context, but it may serve one connection only."""
+
+
+def does_not_load() -> Uncacheable:
+    """For a file that is left to the library, which raises its own error."""
+    return Uncacheable("its CA bundle or client certificate does not load", "Correct it.")
 
 
 def cannot_apply(option: str, reason: object) -> str:

@@ -88,8 +88,15 @@ class Report(SimpleNamespace):
 
 def report() -> Report:
     """A snapshot for the whole process, over every cache. Print it to read it."""
-    result = Report(loads=0, loads_saved=0, seconds_saved=0.0, connections_reused=0)
-    vars(result).update(evictions=0, reloads=0, forks=0)
+    result = Report(
+        loads=0,
+        loads_saved=0,
+        seconds_saved=0.0,
+        connections_reused=0,
+        evictions=0,
+        reloads=0,
+        forks=0,
+    )
     with lock:
         vars(result).update(counts.totals)
         bypasses, repeats = list(counts.bypasses.items()), list(counts.repeats.items())

@@ -12,6 +12,7 @@ from .._patches import Function
 from .._reporting.events import CALoad, clock
 from .._tls import frozen, identity
 from .._tls.context import BuiltContext, ca_digests, fill
+from .._tls.disk import BEING_REPLACED
 from .._tls.files import Files
 from .._tls.openssl import certificate_count
 from .._tls.settings import TLSSettings
@@ -43,7 +44,7 @@ class Factory(NamedTuple):
         started = clock()
         try:
             context: ssl.SSLContext = self.functions[0](*self.arguments)
-        except (ssl.SSLError, FileNotFoundError, PermissionError) as error:
+        except (ssl.SSLError, *BEING_REPLACED) as error:
             raise BadFile(str(error)) from None
         seconds = clock() - started
         require_standard(type(context))

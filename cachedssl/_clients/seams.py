@@ -7,16 +7,21 @@ import ssl
 import sys
 from typing import Iterable, Mapping
 
-from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
+from .._errors import (
+    REMOVE_THE_PATCH,
+    USE_A_LISTED_VERSION,
+    ContextError,
+    Uncacheable,
+    does_not_load,
+)
 from .._patches import STANDARD_CONTEXTS, Function, module_of, unhooked
 from .._reporting import events
 
-_UNKNOWN_VERSION = "Use a version that cachedssl's compatibility page lists."
 _LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
 
 
 def unexpected(name: str) -> Uncacheable:
-    return Uncacheable(f"{name} is not as cachedssl expects", _UNKNOWN_VERSION)
+    return Uncacheable(f"{name} is not as cachedssl expects", USE_A_LISTED_VERSION)
 
 
 def require_stock(found: object, name: str, module: str) -> Function:
@@ -83,5 +88,5 @@ def hidden_inputs(functions: tuple[Function, ...]) -> tuple[object, ...]:
 
 def left_alone(error: ContextError, source: type | str) -> None:
     if not isinstance(error, Uncacheable):  # The library will raise its own error, or ask.
-        error = Uncacheable("its CA bundle or client certificate does not load", "Correct it.")
+        error = does_not_load()
     events.not_cached(error, source, host="")

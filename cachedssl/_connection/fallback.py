@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._errors import ContextError, Uncacheable, cannot_apply
+from .._errors import ContextError, Uncacheable, cannot_apply, does_not_load
 from .._tls.files import signature, snapshot
 from .._tls.identity import refuse_if_encrypted
 from . import accounting
@@ -16,7 +16,7 @@ def allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextEr
     if not isinstance(error, Uncacheable):
         if _explains_better_than_stock(conn, info):
             raise error
-        error = Uncacheable("its CA bundle or client certificate does not load", "Correct it.")
+        error = does_not_load()
     if info.required_option:
         if isinstance(error.__cause__, OSError):  # Stock fails with it too.
             raise error.__cause__

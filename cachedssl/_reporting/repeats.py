@@ -25,10 +25,11 @@ class Cause(NamedTuple):
 class Variant(NamedTuple):
     """What sets one context apart from others with the same CAs."""
 
-    cas: int  # A hash, like the next.
+    cas: int  # A hash, like the next two.
     identity: int
+    configure: int
+    function: object  # The configure= function. It is not kept alive for the report's sake.
     cache: object
-    configure: object
     library: str
 
 
@@ -40,26 +41,17 @@ _owners: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 def cached_load(variant: Variant, is_explained: bool) -> None:
     """`is_explained` is set after a rotation or an eviction."""
-    kept = variant
-    if variant.configure is not None:  # It must not stay alive for the report's sake.
-        kept = variant._replace(configure=_identify(variant.configure))
     with lock:
         earlier = _last.get(variant.cas)
-        remember(_last, variant.cas, kept, limit=64)
+        remember(_last, variant.cas, variant._replace(function=None), limit=64)
     if earlier is not None and not is_explained:
-        _count(_what_differs(earlier, kept, variant.configure))
+        _count(_what_differs(earlier, variant))
 
 
-def _identify(function: object) -> tuple[int, ...]:
-    if isinstance(function, MethodType):
-        return id(function.__func__), id(function.__self__)
-    return (id(function),)
-
-
-def _what_differs(earlier: Variant, now: Variant, configure: object) -> Cause:
-    if configure is not None and now.configure != earlier.configure:
+def _what_differs(earlier: Variant, now: Variant) -> Cause:
+    if now.function is not None and now.configure != earlier.configure:
         return Cause(
-            f"the configure= function {_name_of(configure)} is made anew each time",
+            f"the configure= function {_name_of(now.function)} is made anew each time",
             "Define it once, at module level, or keep one for each tenant.",
         )
     if now.identity != earlier.identity:

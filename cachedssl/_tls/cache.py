@@ -140,8 +140,9 @@ def _variant(store: Store, content: ContentKey, builder: Builder) -> events.Vari
     return events.Variant(
         cas=hash((content.ca_files, content.extra_ca, content.system_store, content.ca_data)),
         identity=hash(content.identity),
+        configure=hash(content.configure),
+        function=None if content.configure is None else content.configure.function,
         cache=store.generation,
-        configure=None if content.configure is None else content.configure.function,
         library=builder.library,
     )
 

@@ -14,7 +14,7 @@ from .._formats.reader import Item
 from .disk import is_refusal
 from .files import Files
 from .memory import path_to, path_to_public, temporary_file
-from .parts import Part, read_parts
+from .parts import Part, parts_of, read_contents
 from .refusals import explain, may_be_a_mismatch, mismatch
 from .settings import Identity
 
@@ -25,7 +25,8 @@ _PLAIN_KEY = re.compile(rb"(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----\r?\n\S")
 
 def load(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:
     """Returns the certificates as PEM. The leaf is the one that OpenSSL matches with the key."""
-    cert_part, key_part = read_parts(identity, files)
+    cert_part, key_part = parts_of(identity, files)
+    read_contents(cert_part, key_part, identity.password)
     with cert_part.blamed("certificate"):
         certificates = identities.certificates(cert_part.contents)
         chains = list(islice(identities.chains(certificates), _MAX_LEAVES_TRIED + 1))

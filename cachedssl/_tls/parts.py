@@ -49,12 +49,10 @@ def parts_of(identity: Identity, files: Files) -> tuple[Part, Part]:
     return cert, Part(identity.key, "key", files)
 
 
-def read_parts(identity: Identity, files: Files) -> tuple[Part, Part]:
-    cert, key = parts_of(identity, files)
-    _read(cert, "certificate", identity.password)
+def read_contents(cert: Part, key: Part, password: bytes | None) -> None:
+    _read(cert, "certificate", password)
     if key is not cert:
-        _read(key, "private key", identity.password)
-    return cert, key
+        _read(key, "private key", password)
 
 
 def _read(part: Part, role: str, password: bytes | None) -> None:

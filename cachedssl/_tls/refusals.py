@@ -10,7 +10,7 @@ from .._errors import BadFile, TooWeak
 from .._formats import ciphers, der, identities, reader
 from .._formats.pem import Unreadable
 from .files import Files
-from .parts import Part, parts_of, read_parts
+from .parts import Part, parts_of, read_contents
 from .settings import Identity
 
 _MISMATCH = re.compile(r"KEY_VALUES_MISMATCH|KEY_TYPE_MISMATCH|NO_CERTIFICATE_ASSIGNED")
@@ -69,7 +69,8 @@ def explain_plain_files(identity: Identity, files: Files, error: OSError) -> Bad
     for part, role in ((cert, "certificate"), (key, "private key")):
         with part.blamed(role):
             _require_plain_pem(part.data, role.upper())
-    return explain(*read_parts(identity, files), identity.password, error)
+    read_contents(cert, key, identity.password)
+    return explain(cert, key, identity.password, error)
 
 
 def _require_plain_pem(data: bytes, label: str) -> None:

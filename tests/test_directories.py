@@ -1,7 +1,6 @@
 """CA directories, which OpenSSL reads during handshakes."""
 
 import builtins
-import collections
 import os
 import ssl
 import time
@@ -89,12 +88,13 @@ def test_a_large_directory_is_not_read_and_is_looked_over_by_one_thread(
 
     def counted(function):
         def call(path, *args, **kwargs):
-            calls[function.__name__] += str(path).endswith(".0")
+            if str(path).endswith(".0"):
+                calls.append(function.__name__)  # Threads would lose updates to a counter.
             return function(path, *args, **kwargs)
 
         return call
 
-    directory, calls = hashed(ca), collections.Counter()
+    directory, calls = hashed(ca), []
     for number in range(300):
         Path(directory, f"{number:08x}.0").write_bytes(pem(other_ca))
     assert visit(0)
@@ -104,9 +104,9 @@ def test_a_large_directory_is_not_read_and_is_looked_over_by_one_thread(
         patch.setattr(os, "stat", counted(os.stat))
         patch.setattr(builtins, "open", counted(open))
         assert together(10, visit) == [True] * 10
-    assert calls["open"] == 0
+    assert "open" not in calls
     looks = 1 + int(time.monotonic() - started)  # Once a second, however slow the machine is.
-    assert 301 <= calls["stat"] <= 301 * looks
+    assert 301 <= calls.count("stat") <= 301 * looks
     Path(directory, hashed_name(ca)).write_bytes(pem(other_ca))
     assert eventually(lambda: not visit(0))
 

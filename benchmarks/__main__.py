@@ -30,6 +30,7 @@ def parse_arguments():
     add("--install-peers", action="store_true", help="install them under .peers/, then exit")
     add("--threads", type=positive(int), default=30)
     add("--rounds", type=positive(int), default=5)
+    add("--processes", type=positive(int), default=1, help="start each client this many times")
     add("--seconds", type=positive(float), default=0.25, help="per client and round")
     add("--delay", type=positive(float), default=0, help="the server's wait, in milliseconds")
     add("--server", choices=["builtin", "nginx"], default="builtin")
@@ -56,17 +57,17 @@ def plan(arguments):
 
 
 def run(arguments, steps, place, versions):
-    total = sum(len(workload.clients) for _, workload in steps) * (arguments.rounds + 1)
+    turns = (arguments.rounds + 1) * arguments.processes
+    total = sum(len(workload.clients) for _, workload in steps) * turns
     with tqdm(total=total, unit="round", leave=False, disable=None) as progress:
         for name, workload in steps:
             missing = [c for c in workload.clients if not versions.get(workload.peer_of(c), True)]
             clients = [client for client in workload.clients if client not in missing]
             progress.set_description(name)
-            progress.update(len(missing) * (arguments.rounds + 1))
+            progress.update(len(missing) * turns)
             threads = workload.threads or arguments.threads
-            rows = measure(
-                workload, clients, place, threads, arguments.rounds, arguments.seconds, progress
-            )
+            pace = arguments.rounds, arguments.seconds
+            rows = measure(workload, clients, place, threads, *pace, progress, arguments.processes)
             result = {"name": name, "title": workload.title, "threads": threads, "rows": rows}
             result["missing"] = sorted({workload.peer_of(client) for client in missing})
             progress.write(report.section(result))

@@ -94,6 +94,12 @@ def warm(job):
     return _requests_like({**job, "style": "session"}, requests, _mounting(sized))
 
 
+def bare_hooks(job):
+    from .bare_hooks import Adapter
+
+    return _requests_like(job, None, _mounting(Adapter))
+
+
 def one_adapter(job):
     """A new Session for each request, on one pool that nobody closes."""
     import requests

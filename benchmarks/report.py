@@ -10,7 +10,9 @@ import requests
 import urllib3
 
 from .workloads import (
+    BARE_HOOKS,
     CACHED,
+    CONTROL,
     HANDED_OVER,
     ONE_ADAPTER,
     ONE_SHOT,
@@ -94,6 +96,8 @@ def _ratios(rows):
         (STOCK, SHARED, "cpu_ms"),
         (PLAIN, OTHER_CLIENTS, "cpu_ms"),
         (CACHED, UNCHECKED, "cpu_ms"),
+        (BARE_HOOKS, STOCK, "cpu_ms"),
+        (CONTROL, STOCK, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),
         (HANDED_OVER, WARM, "requests_per_second"),
@@ -103,8 +107,10 @@ def _ratios(rows):
     ]:
         if bottom and top.label in by_label and bottom.label in by_label:
             ratio = _ratio(by_label[top.label], by_label[bottom.label], figure)
+            if top is STOCK and ratio < 1:  # There is nothing to save, so show the cost.
+                top, bottom, ratio = bottom, top, 1 / ratio
             name = "CPU" if figure == "cpu_ms" else "Throughput"
-            yield f"{name}, {top.label} / {bottom.label}: {ratio:.3g}"
+            yield f"{name}, {top.label} / {bottom.label}: {ratio:.3f}"
 
 
 def _ratio(top, bottom, figure):

@@ -1,6 +1,7 @@
 """Runs a workload's clients in interleaved rounds."""
 
 import json
+import random
 import statistics
 import subprocess
 import sys
@@ -48,24 +49,32 @@ class Worker:
             self.process = None
 
 
-def measure(workload, clients, lab, threads, rounds, seconds, progress):
-    """One row per client. The first round warms up: it counts only towards the totals."""
-    with ExitStack() as stack:
-        results = {Worker(client, workload, lab, threads): [] for client in clients}
-        for worker in results:
-            stack.callback(worker.close)
-        for number in range(rounds + 1):
-            for worker in list(results)[:: 1 if number % 2 else -1]:
-                results[worker].append(worker.run(0 if workload.cold else seconds))
-                if workload.cold:
-                    worker.close()
-                progress.update()
-    return [summarize(worker.client, rounds, workload.cold) for worker, rounds in results.items()]
+def measure(workload, clients, lab, threads, rounds, seconds, progress, processes=1):
+    """One row per client. Each process's first round warms it up, and is not timed."""
+    # Any fixed order favours some place: a client that has just run finds the CPU's caches warm.
+    shuffler = random.Random(0)
+    timed = {client: [] for client in clients}
+    for _ in range(processes):
+        with ExitStack() as stack:
+            results = {Worker(client, workload, lab, threads): [] for client in clients}
+            for worker in results:
+                stack.callback(worker.close)
+            for _ in range(rounds + 1):
+                for worker in shuffler.sample(list(results), len(results)):
+                    results[worker].append(worker.run(0 if workload.cold else seconds))
+                    if workload.cold:
+                        worker.close()
+                    progress.update()
+        for worker, own in results.items():
+            timed[worker.client] += own[1:]
+    return [
+        summarize(worker.client, timed[worker.client], own[-1:] if workload.cold else own)
+        for worker, own in results.items()
+    ]
 
 
-def summarize(client, rounds, is_cold):
-    timed = rounds[1:]
-    counted = rounds[-1:] if is_cold else rounds
+def summarize(client, timed, counted):
+    """`counted` has the rounds of the last process, which the totals are for."""
     latencies = sorted(seconds for r in timed for seconds in r["latencies"])
     cpu = [r["cpu"] / len(r["latencies"]) * 1000 for r in timed]
     rates = [len(r["latencies"]) / r["wall"] for r in timed]
@@ -77,8 +86,8 @@ def summarize(client, rounds, is_cold):
         "p99_ms": latencies[len(latencies) * 99 // 100] * 1000,
         "requests": sum(len(r["latencies"]) for r in counted),
         # libcurl loads its bundle where Python cannot count.
-        "loads": None if "curl" in client.function else rounds[-1]["loads"],
+        "loads": None if "curl" in client.function else counted[-1]["loads"],
         "handshakes": sum(r["handshakes"] for r in counted),
-        "peak_mb": rounds[-1]["peak_mb"],
+        "peak_mb": counted[-1]["peak_mb"],
         "rounds": {"requests_per_second": rates, "cpu_ms": cpu},
     }

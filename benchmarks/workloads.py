@@ -38,6 +38,8 @@ UNCHECKED = Client("floor: unchecked global context", "unchecked")
 WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
 HANDED_OVER = Client("floor: connections handed over unchecked", "handed_over")
+BARE_HOOKS = Client("floor: the hooks, a stat and a tag", "bare_hooks")
+CONTROL = Client("control: plain requests again", "stock")
 PLAIN = Client("the plain library", "stock")
 OTHER_CLIENTS = Client("cachedssl, other clients", "other_clients")
 ONE_HTTPX = Client("floor: one httpx client", "one_httpx_client")
@@ -66,7 +68,9 @@ WORKLOADS = {
         "call",
         (*OURS, UNCHECKED, HANDED_OVER, ONE_ADAPTER, *EVERYONE[4:]),
     ),
-    "warm": Workload("One warm Session", "session", (*OURS, *LONG_LIVED), threads=1),
+    "warm": Workload(
+        "One warm Session", "session", (*OURS, BARE_HOOKS, CONTROL, *LONG_LIVED), threads=1
+    ),
     "small-pool": Workload(
         "One Session under more threads than its pool", "session", (*OURS, WARM, WITHDRAWN)
     ),
@@ -134,7 +138,7 @@ WORKLOADS = {
     "cold": Workload(
         "A new process's imports and first request",
         "call",
-        (*OURS, WITHDRAWN, *ONE_SHOT),
+        (*OURS, CONTROL, WITHDRAWN, *ONE_SHOT),
         threads=1,
         cold=True,
     ),

@@ -40,6 +40,13 @@ def test_loads_and_handshakes(tmp_path):
     ]
 
 
+def test_warm_clients_connect_once_in_each_process(tmp_path):
+    results = benchmark(tmp_path, "warm", "--processes=2", "--rounds=3", "--seconds=0.02")
+    rows = results["workloads"][0]["rows"]
+    assert [(row["loads"], row["handshakes"]) for row in rows] == [(1, 1)] * 5
+    assert [len(row["rounds"]["cpu_ms"]) for row in rows] == [6] * 5
+
+
 def test_an_own_context_and_the_slow_relay(tmp_path):
     ciphers, scraper = benchmark(tmp_path, "ciphers", "scraper", "--rounds=1", "--seconds=0.05")[
         "workloads"

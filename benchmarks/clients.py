@@ -94,8 +94,8 @@ def warm(job):
     return _requests_like({**job, "style": "session"}, requests, _mounting(sized))
 
 
-def bare_hooks(job):
-    from .bare_hooks import Adapter
+def in_line(job):
+    from .in_line import Adapter
 
     return _requests_like(job, None, _mounting(Adapter))
 

@@ -10,10 +10,10 @@ import requests
 import urllib3
 
 from .workloads import (
-    BARE_HOOKS,
     CACHED,
     CONTROL,
     HANDED_OVER,
+    IN_LINE,
     ONE_ADAPTER,
     ONE_SHOT,
     OTHER_CLIENTS,
@@ -96,7 +96,7 @@ def _ratios(rows):
         (STOCK, SHARED, "cpu_ms"),
         (PLAIN, OTHER_CLIENTS, "cpu_ms"),
         (CACHED, UNCHECKED, "cpu_ms"),
-        (BARE_HOOKS, STOCK, "cpu_ms"),
+        (IN_LINE, STOCK, "cpu_ms"),
         (CONTROL, STOCK, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),

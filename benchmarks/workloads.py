@@ -38,7 +38,7 @@ UNCHECKED = Client("floor: unchecked global context", "unchecked")
 WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
 HANDED_OVER = Client("floor: connections handed over unchecked", "handed_over")
-BARE_HOOKS = Client("floor: the hooks, a stat and a tag", "bare_hooks")
+IN_LINE = Client("floor: the checks written in line", "in_line")
 CONTROL = Client("control: plain requests again", "stock")
 PLAIN = Client("the plain library", "stock")
 OTHER_CLIENTS = Client("cachedssl, other clients", "other_clients")
@@ -69,7 +69,7 @@ WORKLOADS = {
         (*OURS, UNCHECKED, HANDED_OVER, ONE_ADAPTER, *EVERYONE[4:]),
     ),
     "warm": Workload(
-        "One warm Session", "session", (*OURS, BARE_HOOKS, CONTROL, *LONG_LIVED), threads=1
+        "One warm Session", "session", (*OURS, IN_LINE, CONTROL, *LONG_LIVED), threads=1
     ),
     "small-pool": Workload(
         "One Session under more threads than its pool", "session", (*OURS, WARM, WITHDRAWN)

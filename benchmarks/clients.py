@@ -8,7 +8,6 @@ its own client's packages and gevent must patch first.
 import io
 import itertools
 import threading
-from contextlib import suppress
 from functools import partial
 
 from . import sdks
@@ -110,20 +109,16 @@ def one_adapter(job):
 
 
 def handed_over(job):
-    """The floor for requests.get itself: its new pool takes any idle connection, unchecked."""
-    from urllib3 import HTTPSConnectionPool
-    from urllib3.util.connection import is_connection_dropped
+    from .handed_over import unchecked
 
-    idle = []
+    unchecked()
+    return stock(job)
 
-    def get_conn(pool, timeout=None):
-        with suppress(IndexError):
-            if not is_connection_dropped(conn := idle.pop()):
-                return conn
-        return pool._new_conn()
 
-    HTTPSConnectionPool._get_conn = get_conn
-    HTTPSConnectionPool._put_conn = lambda pool, conn: conn and idle.append(conn)
+def handed_over_watched(job):
+    from .handed_over import watched
+
+    watched()
     return stock(job)
 
 

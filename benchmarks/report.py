@@ -23,6 +23,7 @@ from .workloads import (
     TUNNELS,
     UNCHECKED,
     WARM,
+    WATCHED,
 )
 
 COLUMNS = ["client", "requests/s", "CPU ms/request", "p50 ms", "p99 ms"]
@@ -101,6 +102,7 @@ def _ratios(rows):
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),
         (HANDED_OVER, WARM, "requests_per_second"),
+        (WATCHED, WARM, "requests_per_second"),
         (HANDED_OVER, ONE_ADAPTER, "requests_per_second"),
         (TUNNELS, SHARED, "requests_per_second"),
         (TUNNELS if TUNNELS.label in by_label else SHARED, fastest, "requests_per_second"),

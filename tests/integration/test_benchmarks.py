@@ -47,6 +47,12 @@ def test_warm_clients_connect_once_in_each_process(tmp_path):
     assert [len(row["rounds"]["cpu_ms"]) for row in rows] == [6] * 5
 
 
+def test_the_floors_of_sharing_reuse_their_connections(tmp_path):
+    rows = benchmark(tmp_path, "get", "--rounds=1", "--seconds=0.2")["workloads"][0]["rows"]
+    floors = [row for row in rows if "handed over" in row["client"]]
+    assert [row["handshakes"] <= 3 < row["requests"] for row in floors] == [True, True]
+
+
 def test_an_own_context_and_the_slow_relay(tmp_path):
     ciphers, scraper = benchmark(tmp_path, "ciphers", "scraper", "--rounds=1", "--seconds=0.05")[
         "workloads"

@@ -76,7 +76,9 @@ def _is_current(request: RequestTLS) -> bool:
 def _bundle(verify: Verify) -> str | None:
     if not verify:
         return None
-    path = _compat.default_bundle() if verify is True else os.fsdecode(verify)
+    path = _compat.default_bundle() if verify is True else verify
+    if not isinstance(path, str):
+        path = os.fsdecode(path)
     if path.startswith("~") and os.path.exists(path):
         return os.path.expanduser(path)  # requests looks for it as it is, and urllib3 expands it.
     return path

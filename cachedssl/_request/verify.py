@@ -7,7 +7,7 @@ Any other keeps stock's cert_verify and pooling. Both are cached, because that h
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Callable, NamedTuple, cast
+from typing import TYPE_CHECKING, Callable, cast
 
 from urllib3 import HTTPSConnectionPool
 
@@ -35,12 +35,13 @@ class _ManagesTLS(Exception):
     """Why an adapter keeps stock's cert_verify."""
 
 
-class Verifier(NamedTuple):
+class Verifier:
     """One adapter's, or install()'s."""
 
-    options: Options
-    pool_class: type[Pool]
-    module: str  # Where the cert_verify that calls it was written.
+    def __init__(self, options: Options, pool_class: type[Pool], module: str) -> None:
+        self.options = options
+        self.pool_class = pool_class
+        self.module = module  # Where the cert_verify that calls it was written.
 
     def cert_verify(
         self,
@@ -54,19 +55,26 @@ class Verifier(NamedTuple):
         if url[:5].lower() != "https":
             stock(pool, url, verify, None if isinstance(cert, ClientCert) else cert)
             return
-        last = pool._cachedssl_last if isinstance(pool, Pool) else None
+        last = None
+        if isinstance(pool, Pool) and not pool._cachedssl_is_closed:
+            last = pool._cachedssl_last
         try:
             # Checked once per pool; `connect` handles later changes.
             if last is None or not is_stock(stock, "requests.adapters"):
                 self._require_ordinary(adapter, stock, pool, verify)
-            request = self._request(last, adapter, pool, verify, cert)
+            request = current_request(
+                last, type(adapter), pool.ConnectionCls, self.options, verify, cert
+            )
             if request is not last:
                 _require_no_leftover_file(pool, request)
                 self._take_over(pool, request, adapter)
+        except MissingFile as error:
+            if verify is not True or _compat.default_bundle():
+                raise OSError(str(error)) from None
+            self._step_aside("requests has no DEFAULT_CA_BUNDLE_PATH", adapter, pool, cert)
         except _ManagesTLS as reason:
             self._step_aside(str(reason), adapter, pool, cert)
         else:
-            cast(Pool, pool)._cachedssl_is_closed = False
             notes.add(pool, request)
             return
         stock(pool, url, verify, cert)
@@ -100,23 +108,6 @@ class Verifier(NamedTuple):
         if setting is not None:
             raise _ManagesTLS(f"the adapter sets {setting}")
 
-    def _request(
-        self,
-        last: RequestTLS | None,
-        adapter: HTTPAdapter,
-        pool: HTTPSConnectionPool,
-        verify: Verify,
-        cert: Cert,
-    ) -> RequestTLS:
-        try:
-            return current_request(
-                last, type(adapter), pool.ConnectionCls, self.options, verify, cert
-            )
-        except MissingFile as error:
-            if verify is True and not _compat.default_bundle():
-                raise _ManagesTLS("requests has no DEFAULT_CA_BUNDLE_PATH") from None
-            raise OSError(str(error)) from None
-
     def _take_over(
         self, pool: HTTPSConnectionPool, request: RequestTLS, adapter: HTTPAdapter
     ) -> None:
@@ -124,6 +115,7 @@ class Verifier(NamedTuple):
             mix_in(pool, self.pool_class)
         ours = cast(Pool, pool)
         ours._cachedssl_last = request
+        ours._cachedssl_is_closed = False
         ours._cachedssl_session = weakref.ref(adapter)
         closing.track(_compat.manager_of(adapter), ours)
 

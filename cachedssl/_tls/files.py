@@ -46,7 +46,8 @@ class Snapshot:
     def is_current(self) -> bool:
         """The check that every request makes: a stat, and once a second a hash."""
         now = time.monotonic()
-        if self.problem or signature(self.path) != self.signature:
+        status = disk.status_of(self.path)
+        if self.problem or status is None or _signature(status) != self.signature:
             return False
         if now < self.expires_at:
             return True

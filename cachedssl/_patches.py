@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from types import FunctionType, MethodType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 Function = Callable[..., Any]
 
@@ -12,12 +12,13 @@ Function = Callable[..., Any]
 STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 
 
-class Hook(NamedTuple):
+class Hook:
     """A wrapper around `owner.name`. One that another patch has covered has to stay in place."""
 
-    owner: object
-    name: str
-    wrap: Callable[[Function], Function]
+    def __init__(self, owner: object, name: str, wrap: Callable[[Function], Function]) -> None:
+        self.owner = owner
+        self.name = name
+        self.wrap = wrap
 
     @property
     def current(self) -> Function | None:

@@ -90,6 +90,21 @@ def test_a_bare_import_brings_in_neither_ssl_nor_requests():
     """)
 
 
+def test_a_plain_request_imports_nothing_that_is_for_options_or_errors(server, bundle):
+    run_python(
+        """
+        import os, sys, cachedssl, requests
+        cachedssl.install()
+        assert requests.get(os.environ["URL"], verify=os.environ["CA"]).ok
+        assert cachedssl.cache_info().misses == 1
+        for name in ("_sharing", "_clients", "_launcher", "_formats.reader", "_tls.quoting"):
+            assert f"cachedssl.{name}" not in sys.modules, name
+        """,
+        URL=server.url,
+        CA=bundle,
+    )
+
+
 @pytest.mark.parametrize("kind", [str, Path])
 @pytest.mark.parametrize(
     "form", ["file", "directory", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "default"]

@@ -14,7 +14,6 @@ from .._tls import frozen, identity
 from .._tls.context import BuiltContext, ca_digests, fill
 from .._tls.disk import BEING_REPLACED
 from .._tls.files import Files
-from .._tls.openssl import certificate_count
 from .._tls.settings import TLSSettings
 from .._tls.trust import require_system_store
 from .seams import hidden_inputs, require_standard
@@ -55,7 +54,8 @@ class Factory(NamedTuple):
             if settings.system_store:
                 require_system_store(context, settings, files)
             chain = identity.load(context, settings.identity, files)
-            cas = CALoad(seconds, [], [], [], certificate_count(context))
+            cas = CALoad()
+            cas.seconds = seconds
             built = BuiltContext(context, chain, cas)
         else:
             built = fill(context, settings, files, may_repair=False)

@@ -6,7 +6,6 @@ When `connect` starts, every TLS argument is an attribute of the connection, who
 from __future__ import annotations
 
 import ssl
-from typing import NamedTuple
 
 from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
@@ -22,14 +21,16 @@ from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
 
 
-class ConnectOverrides(NamedTuple):
+class ConnectOverrides:
     """What a connection gets while it connects."""
 
-    environment: TLSEnvironment
-    origin: StandIn
     context: ssl.SSLContext | None = None  # Behind `origin`, unless that is its owner's.
     lookup: Lookup | None = None  # Set if that came from the cache.
     proxy: StandIn | None = None  # For the TLS to an HTTPS proxy.
+
+    def __init__(self, environment: TLSEnvironment, origin: StandIn) -> None:
+        self.environment = environment
+        self.origin = origin
 
 
 def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
@@ -68,7 +69,7 @@ class _Chooser:
             settings = settings._replace(ca_paths=())  # Stock would not load the bundle either.
         overrides = self._load(settings, self._conn)
         if _compat.has_tls_to_proxy(self._conn):
-            return overrides._replace(proxy=self._for_proxy(settings))
+            overrides.proxy = self._for_proxy(settings)
         return overrides
 
     def for_arguments(self) -> ConnectOverrides:
@@ -81,7 +82,7 @@ class _Chooser:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
             events.context_supplied(conn.ssl_context, original_class(conn))
         if _compat.has_tls_to_proxy(conn) and _compat.has_known_proxy_check(conn):
-            return overrides._replace(proxy=self._for_proxy(read_settings(conn, self._environment)))
+            overrides.proxy = self._for_proxy(read_settings(conn, self._environment))
         return overrides
 
     def _for_proxy(self, origin: TLSSettings) -> StandIn:
@@ -108,5 +109,7 @@ class _Chooser:
             context = builder.build_uncached(settings)
             host = _compat.origin_host(self._conn)
             events.not_cached(reason, self._must_apply_to.adapter_class, host)
-        stand_in = stand_ins.for_loaded(context, self._conn)
-        return ConnectOverrides(self._environment, stand_in, context, lookup)
+        overrides = ConnectOverrides(self._environment, stand_ins.for_loaded(context, self._conn))
+        overrides.context = context
+        overrides.lookup = lookup
+        return overrides

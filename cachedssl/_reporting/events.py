@@ -7,7 +7,6 @@ from __future__ import annotations
 import logging
 import ssl
 import time
-from typing import NamedTuple
 
 from .._errors import Uncacheable
 from . import advice, counts, log, repeats
@@ -16,25 +15,28 @@ from .repeats import Variant as Variant
 _cpu_time = time.thread_time if hasattr(time, "thread_time") else time.process_time
 
 
-class CALoad(NamedTuple):
+class CALoad:
     """What OpenSSL made of the CAs of one context."""
 
-    seconds: float
-    accepted: list[tuple[str, bytes]]  # The name and content of what it took as it was.
-    repaired: list[str]
-    directories: list[str]
-    certificate_count: int | None  # None if the context does not say.
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.accepted: list[tuple[str, bytes]] = []  # The name and content of what it took as is.
+        self.repaired: list[str] = []
+        self.directories: list[str] = []
+        self.certificate_count: int | None = None  # None if the context does not say.
 
 
-class Load(NamedTuple):
+class Load:
     """A context that a cache has built."""
 
-    context: ssl.SSLContext
-    description: str
-    cas: CALoad | None  # None if it needs no CAs.
-    is_rotation: bool = False  # Its files held something else before.
-    was_evicted: bool = False
-    evictions: int = 0  # How many contexts made room for it.
+    is_rotation = False  # Its files held something else before.
+    was_evicted = False
+    evictions = 0  # How many contexts made room for it.
+
+    def __init__(self, context: ssl.SSLContext, settings: object, cas: CALoad | None) -> None:
+        self.context = context
+        self.settings = settings  # Only their repr may be logged: they can hold a key.
+        self.cas = cas  # None if it needs no CAs.
 
 
 def clock() -> float:
@@ -44,14 +46,8 @@ def clock() -> float:
 
 def context_built(load: Load, variant: Variant) -> None:
     counts.add(evictions=load.evictions, reloads=load.was_evicted)
-    if load.was_evicted:
-        reason = "it had been evicted"
-    elif load.is_rotation:
-        reason = "a file changed"
-    else:
-        reason = "first use"
-    seconds = load.cas.seconds if load.cas else 0.0
-    log.logger.debug("Loaded %s in %.1f ms: %s", load.description, seconds * 1000, reason)
+    if log.logger.isEnabledFor(logging.DEBUG):
+        _describe(load)
     if load.cas is None:
         return
     counts.add(loads=1)
@@ -63,6 +59,17 @@ def context_built(load: Load, variant: Variant) -> None:
         warnings += advice.about_reloads(counts.totals["reloads"])
     for warning in warnings:
         log.once(logging.WARNING, warning)
+
+
+def _describe(load: Load) -> None:
+    if load.was_evicted:
+        reason = "it had been evicted"
+    elif load.is_rotation:
+        reason = "a file changed"
+    else:
+        reason = "first use"
+    seconds = load.cas.seconds if load.cas else 0.0
+    log.logger.debug("Loaded %s in %.1f ms: %s", repr(load.settings), seconds * 1000, reason)
 
 
 def files_repaired(paths: list[str]) -> None:

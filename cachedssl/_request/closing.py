@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from typing import Dict
 
 from . import queues
 from .pool import Pool
-
-# A set of weak references, each of which removes itself. It is quicker to make than a WeakSet.
-_Pools = Dict["weakref.ref[Pool]", None]
 
 
 def track(manager: object, pool: Pool) -> None:
@@ -27,8 +23,9 @@ def close_idle_connections(manager: object) -> None:
             queues.close_all_unless_busy(pool)
 
 
-def _pools_of(manager: object) -> _Pools:
+def _pools_of(manager: object) -> dict[weakref.ref[Pool], None]:
+    """A set of weak references, each of which removes itself. It is quicker than a WeakSet."""
     if manager is None:
         return {}
-    pools: _Pools = vars(manager).setdefault("_cachedssl_pools", {})
+    pools: dict[weakref.ref[Pool], None] = vars(manager).setdefault("_cachedssl_pools", {})
     return pools

@@ -10,7 +10,6 @@ from typing import Callable, NamedTuple, Union
 
 from .._errors import MissingFile, Uncacheable
 from .files import Files, digest_of, snapshot
-from .quoting import may_be_password, quoted, withheld
 
 Configure = Callable[[ssl.SSLContext], object]
 Source = Union[str, bytes]  # A path is str, and data is bytes.
@@ -40,6 +39,8 @@ class Identity(NamedTuple):
     is_any_format: bool = False  # It comes from a ClientCert. Otherwise it is PEM files.
 
     def __repr__(self) -> str:
+        from .quoting import quoted
+
         return quoted(self.cert) if isinstance(self.cert, str) else "from memory"
 
 
@@ -95,6 +96,8 @@ class TLSSettings(NamedTuple):
         return files
 
     def _name_of_missing(self, path: str) -> str:
+        from .quoting import may_be_password, quoted, withheld
+
         identity = self.identity
         if path in self.extra_ca:
             return quoted(path)
@@ -145,6 +148,8 @@ class TLSSettings(NamedTuple):
         )
 
     def __repr__(self) -> str:
+        from .quoting import quoted
+
         names = []
         for source in self.ca_paths + self.extra_ca:
             names.append(quoted(source) if isinstance(source, str) else "CAs from memory")

@@ -72,20 +72,21 @@ class Store:
             bool(cas.repaired),
             cas.seconds,
         )
-        load = Load(built.context, repr(settings), cas if settings.has_cas else None)
+        load = Load(built.context, settings, cas if settings.has_cas else None)
         if key is None:
-            return cached, load._replace(is_rotation=True)
+            load.is_rotation = True
+            return cached, load
         with lock:
             _, earlier = self._files.get(settings, (files, key.content))
-            was_evicted = hash(key) in self._evicted
+            load.is_rotation = earlier != key.content
+            load.was_evicted = hash(key) in self._evicted
             self._evicted.pop(hash(key), None)
             self._record_files(settings, files, key.content)
             evicted = remember(self.contexts, key, cached, self.maxsize)
             for old_key in evicted:
                 remember(self._evicted, hash(old_key), None, limit=4096)
-        return cached, load._replace(
-            is_rotation=earlier != key.content, was_evicted=was_evicted, evictions=len(evicted)
-        )
+        load.evictions = len(evicted)
+        return cached, load
 
     def has_loaded(self, paths: tuple[str, ...]) -> bool:
         with lock:

@@ -14,7 +14,7 @@ from .settings import TLSSettings, system_store_paths
 
 def load(context: ssl.SSLContext, settings: TLSSettings, files: Files, may_repair: bool) -> CALoad:
     started = clock()
-    result = CALoad(0.0, accepted=[], repaired=[], directories=[], certificate_count=None)
+    result = CALoad()
     if settings.system_store:
         context.load_default_certs()
         require_system_store(context, settings, files)
@@ -29,10 +29,11 @@ def load(context: ssl.SSLContext, settings: TLSSettings, files: Files, may_repai
             result.directories.append(source)
         else:
             _load_file(context, files[source], may_repair, result)
-    count = certificate_count(context)
+    result.certificate_count = certificate_count(context)
     for path in result.directories:
         _load_directory(context, files[path], settings)
-    return result._replace(seconds=clock() - started, certificate_count=count)
+    result.seconds = clock() - started
+    return result
 
 
 def _load_file(context: ssl.SSLContext, file: Snapshot, may_repair: bool, result: CALoad) -> None:

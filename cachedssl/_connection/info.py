@@ -8,7 +8,7 @@ from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
 from .._tls.cache import ContextCache
-from .._tls.files import Files
+from .._tls.files import Files, are_superseded
 from .._tls.settings import ContentKey, TLSSettings
 
 # The cert_file of a connection that has a ClientCert. It is no path, so if cachedssl is bypassed,
@@ -64,6 +64,10 @@ class ConnectionInfo:
     @property
     def required_option(self) -> str | None:
         return None if self.request is None else self.request.required_option
+
+    def is_stale(self) -> bool:
+        """Whether one of the files that the connection was made from has been replaced."""
+        return self.request is not None and are_superseded(self.request.files)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """It pickles as None. urllib3's exceptions hold the connection, and this can hold a key."""

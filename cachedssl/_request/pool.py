@@ -42,6 +42,7 @@ class _StockArgument:
             # Stock's cert_verify starts with cert_reqs, and then writes all that it needs.
             self._leave_arguments_on(pool, pool._cachedssl_last)
         pool._cachedssl_last = None
+        pool._cachedssl_has_mixed_tags = True
         vars(pool)[self._name] = value
 
     def __get__(self, pool: Pool | None, owner: type) -> Any:
@@ -60,6 +61,7 @@ class Pool(_AnyPool):
     _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
     _cachedssl_session: object = None  # Stands for the adapter that used it last.
     _cachedssl_is_closed = False
+    _cachedssl_has_mixed_tags = False  # While this is False, its queue needs no sorting.
 
     if not TYPE_CHECKING:
         cert_reqs = _StockArgument()
@@ -85,7 +87,8 @@ class Pool(_AnyPool):
     def _get_conn(self, timeout: float | None = None) -> HTTPSConnection:
         request = request_of(self)
         tag = None if request is None else request.tag
-        queues.move_to_top(self, tag)
+        if self._cachedssl_has_mixed_tags:
+            queues.move_to_top(self, tag)
         conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
         is_open = _compat.is_open(conn)
         info = info_of(conn)
@@ -110,7 +113,8 @@ class Pool(_AnyPool):
         info = info_of(conn)
         if info is not None and not info.connect_count:
             accounting.after_unseen_connect(conn, info)
-        if conn is not None and (self._cachedssl_is_closed or queues.is_stale(conn)):
+        is_stale = info is not None and info.is_stale()
+        if conn is not None and (self._cachedssl_is_closed or is_stale):
             _compat.close_unused(conn)
             conn = None
         super()._put_conn(conn)

@@ -12,7 +12,6 @@ from urllib3 import HTTPSConnectionPool
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._connection.info import Tag, info_of
-from .._tls.files import are_superseded
 
 Slots = MutableSequence[Optional[HTTPSConnection]]
 
@@ -23,11 +22,8 @@ def tag_of(conn: HTTPSConnection) -> Tag | None:
 
 
 def is_stale(conn: HTTPSConnection) -> bool:
-    """Whether one of the files that it was made from has been replaced."""
     info = info_of(conn)
-    if info is None or info.request is None:
-        return False
-    return are_superseded(info.request.files)
+    return info is not None and info.is_stale()
 
 
 def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:

@@ -114,6 +114,8 @@ class Verifier:
         if not isinstance(pool, self.pool_class):
             mix_in(pool, self.pool_class)
         ours = cast(Pool, pool)
+        if ours._cachedssl_last is not None:
+            ours._cachedssl_has_mixed_tags = True
         ours._cachedssl_last = request
         ours._cachedssl_is_closed = False
         ours._cachedssl_session = weakref.ref(adapter)

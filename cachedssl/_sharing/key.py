@@ -16,6 +16,7 @@ from .._request.pool import Pool
 _NOT_IN_KEY = {
     *("pool", "num_connections", "num_requests", "timeout", "retries", "headers", "conn_kw"),
     *("_cachedssl_last", "_cachedssl_options", "_cachedssl_is_closed", "_cachedssl_session"),
+    "_cachedssl_has_mixed_tags",
     *_compat.REQUEST_ARGUMENTS,  # The request's tag stands for these.
 }
 # Pools that differ in one of these are meant to stay apart, so it needs no explanation.

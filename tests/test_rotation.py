@@ -242,6 +242,24 @@ def test_no_request_fails_while_the_bundle_keeps_rotating(block, server, bundle,
     assert cachedssl.cache_info().currsize == 1
 
 
+def test_a_look_up_that_a_rotation_overtakes_leaves_no_context_behind(
+    session, server, bundle, other_ca, monkeypatch
+):
+    def another_thread_sees_a_rotation(settings, files):
+        rename(bundle, pem(other_ca))
+        _files.snapshot(bundle)
+
+    old = cachedssl.get_context(bundle)
+    assert trusts(session, server.url, verify=bundle)
+    with monkeypatch.context() as patch:
+        patch.setattr(_cache, "_require_readable", another_thread_sees_a_rotation)
+        with cachedssl.Session() as overtaken:
+            assert trusts(overtaken, server.url, verify=bundle)
+    assert not trusts(session, server.url, verify=bundle)
+    assert cachedssl.cache_info().currsize == 1
+    assert cachedssl.get_context(bundle) is not old
+
+
 def test_a_crl_that_is_rewritten_in_a_directory_is_seen(server, serve, ca, leaf, hashed, write):
     def check_crl(context):
         context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF

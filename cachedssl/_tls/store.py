@@ -94,7 +94,9 @@ class Store:
         return any(not files.keys().isdisjoint(paths) for files, _ in records)
 
     def _record_files(self, settings: TLSSettings, files: Files, content: ContentKey) -> None:
-        if self._rotations != _files.rotations:
+        # The count alone is not enough: a look-up of the old content may have been first to see it.
+        _, earlier = self._files.get(settings, (files, content))
+        if earlier != content or self._rotations != _files.rotations:
             self._rotations = _files.rotations
             self._drop_superseded(keep=content)
         remember(self._files, settings, (files, content), limit=max(4 * self.maxsize, 64))

@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-_UNSHARE = ["unshare", "--map-root-user", "--net", sys.executable, "-c"]
+# -I: the PYTHON* variables are meant for the command. Here a Windows path is a relative one.
+_UNSHARE = ["unshare", "--map-root-user", "--net", sys.executable, "-I", "-c"]
 _LOOPBACK_UP_THEN_RUN = """
 import fcntl, os, socket, struct, sys
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1

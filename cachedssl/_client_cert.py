@@ -89,8 +89,12 @@ def path_or_data(source: object, requirement: str) -> str | bytes:
 
 
 def _is_data(text: str) -> bool:
-    if "\n" in text or ("-----" in text and "BEGIN " in text):
+    if "-----" in text and "BEGIN " in text:
         return True
+    if "\n" in text:
+        from ._tls.quoting import is_wrapped_path
+
+        return not is_wrapped_path(text)
     if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
         return False
 

@@ -31,6 +31,8 @@ SECRETS = {
     "a data URL": lambda key: "data:application/x-pem-file;base64," + base64_of(key),
     "a directory before it": lambda key: f"{Path.cwd()}/{base64_of(key)}",
     "a suffix behind it": lambda key: base64_of(key).rstrip("=") + ".pem",
+    "padding and a suffix": lambda key: base64_of(key[40:72]) + ".key",
+    "a suffix and a newline": lambda key: base64_of(key[40:72]) + ".key\n",
     "hex": lambda key: key.hex(),
     "hex with colons": lambda key: key[40:72].hex(":"),
     "hex with spaces": lambda key: key[40:72].hex(" "),
@@ -96,6 +98,10 @@ def test_a_password_in_place_of_the_key_is_not_shown(leaf, write, bundle, caplog
         "C:\\Users\\José\\Documents\\証明書.pfx",
         "${CERT_DIR}/client.key",
         "/tmp/tmpX7_a9Qz1/key",
+        "/srv/2026-01-31T10:00:00/client.pem",
+        "/mnt/env=prod/[eu]/client.KEY",
+        "/etc/tls/*.crt",
+        "file:///etc/tls/client.p12",
     ],
 )
 def test_a_mistyped_path_is_named(path, ca, bundle):
@@ -108,6 +114,31 @@ def test_a_mistyped_path_is_named(path, ca, bundle):
         with pytest.raises(OSError, match="invalid path") as raised:
             cachedssl.get_context(bundle, **options)
         assert str(raised.value).endswith(path)
+
+
+@pytest.mark.parametrize("form", ["{}\n", "{}\r\n", " {}", '"{}"', "'{}'\n"])
+def test_a_path_with_something_left_around_it_is_named_with_that_cause(form, ca, bundle, write):
+    for path in (str(write(pem(ca), "no-suffix")), "missing.pem"):
+        given = form.format(path)
+        for options in ({"cert": ClientCert(given)}, {"extra_ca": given}):
+            with pytest.raises(OSError, match="invalid path") as raised:
+                cachedssl.get_context(bundle, **options)
+            assert str(raised.value).endswith(f"{path}, with quotes or white space around it")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{}\n",
+        "client.p12:{}",
+        "pkcs11:object=client;pin-value={}",
+        "https://alice:{}@vault/client.pem",
+        "https://vault/get?token={}&name=client.pem",
+    ],
+)
+def test_a_password_beside_a_name_is_not_shown(form, bundle, caplog):
+    options = {"verify": bundle, "cert": ClientCert(form.format("ses" + "ame"))}
+    assert "sesame" not in all_that_is_shown(options.copy, caplog)
 
 
 def test_a_file_with_a_name_like_a_key_loads_even_if_it_comes_later(leaf, bundle, write, tmp_path):

@@ -9,6 +9,11 @@ import os
 import re
 
 _PATH_CHARACTERS = re.compile(r"([A-Za-z]:)?[\w ./\\~@$%{}()&+,'#-]{0,255}")
+# Such a suffix vouches for more punctuation, though not for a URL's password or query.
+_CERTIFICATE_FILE = re.compile(
+    r"[][\w ./\\~$%{}()&+,'#:=*-]{0,255}\.(pem|crt|cer|der|key|p7b|p12|pfx)", re.IGNORECASE
+)
+_WRAPPING = " \t\r\n\"'"  # What a .env file or a secret store leaves around a value.
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _SHORT_IN_ONE_CASE = re.compile(r"[a-z0-9]{1,12}|[A-Z0-9]{1,12}")  # As in v1beta2, or a UUID.
 _SYLLABLES = re.compile(r"[A-Z]?[a-z]{3,}|[0-9]{4,}")  # As in MyCompanyRootCA2024.
@@ -20,11 +25,20 @@ _MAX_PATH = 4096
 def quoted(path: str) -> str:
     if os.path.lexists(path):
         return path
+    if is_wrapped_path(path):
+        return f"{quoted(path.strip(_WRAPPING))}, with quotes or white space around it"
     known = _existing_directory(path)
     rest = path[len(known) :]
     if _is_ordinary(rest):
         return path
     return known + withheld(rest)
+
+
+def is_wrapped_path(text: str) -> bool:
+    bare = text.strip(_WRAPPING)
+    if bare == text or "\n" in bare:
+        return False
+    return bool(_CERTIFICATE_FILE.fullmatch(bare)) or os.path.lexists(bare)
 
 
 def withheld(text: str) -> str:
@@ -51,7 +65,7 @@ def _existing_directory(path: str) -> str:
 
 
 def _is_ordinary(name: str) -> bool:
-    if not _PATH_CHARACTERS.fullmatch(name):
+    if not (_PATH_CHARACTERS.fullmatch(name) or _CERTIFICATE_FILE.fullmatch(name)):
         return False
     others = [word for word in _WORD.findall(name) if not _is_ordinary_word(word)]
     if len(name) <= _MAX_SHORT_NAME or "." in name:

@@ -26,7 +26,9 @@ _MAX_LEAD = 4096
 
 # Between blocks, only what is known to hide nothing may stand: comments that end with their line,
 # and words with the punctuation of prose, of openssl's dumps and of YAML, JSON and .env values.
-_LINE_COMMENT = re.compile(r"""(^|(?<=[\s"']))(#+(?!if)(?=[\s\w+/-]|$)|//|;(?!\|)|REM\b)""")
+_LINE_COMMENT = re.compile(r"""(^|(?<=[\s"']))(#+(?!if)(?=[\s\w+/-]|\\/|$)|//|;(?!\|)|REM\b)""")
+# A line of a commented-out block can start with anything, also with the "if" of an #if.
+_COMMENTED_BASE64 = re.compile(r"#+([A-Za-z0-9+=]|\\?/){8,76}(\\r)?")
 _PUNCTUATION = re.compile(r"[^\w\s\x80-\xff]+")
 _HARMLESS = re.compile(
     r"""(?!.*('''|\"\"\"|\[\[|\]\]))[]["'(),.:;=?!-]+/?"""
@@ -135,6 +137,8 @@ def raise_if_in_doubt(outside: Sequence[tuple[int, str]]) -> None:
     budget = _MAX_OTHER_TEXT
     for number, text in outside:
         for line in filter(None, map(str.strip, text.split("\\n"))):
+            if _COMMENTED_BASE64.fullmatch(line):
+                continue
             comment = _LINE_COMMENT.search(line, 0, max(budget, 0) + 1)
             words = line[: comment.start()] if comment else line
             budget -= len(words)

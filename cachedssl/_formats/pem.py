@@ -22,13 +22,13 @@ _HARMLESS_LEAD = re.compile(r"""(.*[\["']|(export )?[\w.-]+=|)""")
 _KEY_LEAD = re.compile(r"[\w.-]+:")
 _BLANK = re.compile(r"\s*")
 _BASE64 = re.compile(r"[\sA-Za-z0-9+/=]*")  # The body of a block whose BEGIN is commented out.
+# A line of a commented-out block can start with anything, also with the "if" of an #if.
+_COMMENTED_BASE64 = re.compile(r"#+([A-Za-z0-9+=]|\\?/){8,76}(\\r)?")
 _MAX_LEAD = 4096
 
 # Between blocks, only what is known to hide nothing may stand: comments that end with their line,
 # and words with the punctuation of prose, of openssl's dumps and of YAML, JSON and .env values.
 _LINE_COMMENT = re.compile(r"""(^|(?<=[\s"']))(#+(?!if)(?=[\s\w+/-]|\\/|$)|//|;(?!\|)|REM\b)""")
-# A line of a commented-out block can start with anything, also with the "if" of an #if.
-_COMMENTED_BASE64 = re.compile(r"#+([A-Za-z0-9+=]|\\?/){8,76}(\\r)?")
 _PUNCTUATION = re.compile(r"[^\w\s\x80-\xff]+")
 _HARMLESS = re.compile(
     r"""(?!.*('''|\"\"\"|\[\[|\]\]))[]["'(),.:;=?!-]+/?"""
@@ -91,7 +91,12 @@ class _Scanner:
             return
         ignored = _BASE64 if self._in_commented_block else _BLANK
         if not self._line_is_comment and not ignored.fullmatch(line, position):
-            self.outside.append((self._number, line[position:]))
+            self._add_outside(line[position:])
+
+    def _add_outside(self, text: str) -> None:
+        if self._in_commented_block:
+            text = "\\n".join(map(_without_commented_base64, text.split("\\n")))
+        self.outside.append((self._number, text))
 
     def _read_marker(self, marker: re.Match[str], before: str) -> None:
         kind, label = marker.groups()
@@ -101,7 +106,7 @@ class _Scanner:
                 return
         lead = before.rpartition("\\n")[2].strip()
         if not self._line_is_comment:
-            self.outside.append((self._number, before))
+            self._add_outside(before)
         if self._line_is_comment or _COMMENT.search(lead, 0, _MAX_LEAD):
             self._in_commented_block = kind == "BEGIN"
             self._line_has_comment = True
@@ -131,14 +136,16 @@ class _Scanner:
         return True
 
 
+def _without_commented_base64(line: str) -> str:
+    return "#" if _COMMENTED_BASE64.fullmatch(line.strip()) else line
+
+
 def raise_if_in_doubt(outside: Sequence[tuple[int, str]]) -> None:
     """Any other mark could open a comment, in a syntax that we do not know, around a block."""
     is_json = bool(_JSON_START.match("".join(text[:80] for _, text in outside[:4])))
     budget = _MAX_OTHER_TEXT
     for number, text in outside:
         for line in filter(None, map(str.strip, text.split("\\n"))):
-            if _COMMENTED_BASE64.fullmatch(line):
-                continue
             comment = _LINE_COMMENT.search(line, 0, max(budget, 0) + 1)
             words = line[: comment.start()] if comment else line
             budget -= len(words)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, cast
 
 import requests
@@ -11,6 +12,7 @@ from urllib3 import HTTPSConnectionPool, PoolManager, Retry
 from urllib3.exceptions import SSLError
 
 from . import _compat
+from ._client_cert import ClientCert
 from ._mixins import mix_in
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ExtraCA, Options, check_options
 from ._request import closing
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
     _AnyManager = PoolManager
 else:
     _AnyManager = object
+
+# The adapter and ClientCert of each cert_verify within the `send` that is under way in this thread.
+_verified: ContextVar[list[object] | None] = ContextVar("cachedssl.verified", default=None)
 
 
 class CachedSSLAdapter(HTTPAdapter):
@@ -41,7 +46,6 @@ class CachedSSLAdapter(HTTPAdapter):
 
     __module__ = "cachedssl"  # Pickles name the public path.
     _cachedssl_verifier = verifier_for(Options(), __name__)
-    _cachedssl_verifications = 0
 
     def __init__(
         self,
@@ -108,18 +112,23 @@ class CachedSSLAdapter(HTTPAdapter):
         reason = verifier.why_adapter_manages_tls(self, super().cert_verify)
         if reason is not None:
             verifier.require_no_option(cert, reason)
-        verifications = self._cachedssl_verifications
+        verified: list[object] = []
+        token = _verified.set(verified)
         try:
             response = super().send(request, *args, **kwargs)
         except SSLError as error:  # Our pool has refused a `send` that does not translate it.
             raise requests.exceptions.SSLError(error, request=request) from error
-        if verifications == self._cachedssl_verifications and _compat.may_be_live(response):
+        finally:
+            _verified.reset(token)
+        if (self, _client_cert_in(cert)) not in verified and _compat.may_be_live(response):
             response.close()
             verifier.require_no_option(cert, f"{type(self).__name__} has its own send")
         return response
 
     def cert_verify(self, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert) -> None:
-        self._cachedssl_verifications += 1
+        verified = _verified.get()
+        if verified is not None:
+            verified.append((self, _client_cert_in(cert)))
         if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
             _adopt_pool(conn, self._cachedssl_options, _compat.manager_of(self))
         self._cachedssl_verifier.cert_verify(self, super().cert_verify, conn, url, verify, cert)
@@ -155,6 +164,10 @@ def _adopt_pool(pool: object, options: Options, main_manager: object) -> None:
         vars(pool)["_cachedssl_options"] = options
         mix_in(pool, Pool)
         closing.track(main_manager, cast(Pool, pool))
+
+
+def _client_cert_in(cert: object) -> ClientCert | None:
+    return cert if isinstance(cert, ClientCert) else None
 
 
 def _is_https(request: requests.PreparedRequest) -> bool:

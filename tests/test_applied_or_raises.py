@@ -18,6 +18,7 @@ from .support import (
     needs_posix,
     pem,
     tls_1_2,
+    together,
     trusts,
 )
 
@@ -52,6 +53,25 @@ def test_a_send_with_its_own_transport_cannot_hide_it(server, bundle):
     with mounted(both(configure=tls_1_2)) as session:
         with pytest.raises(requests.exceptions.SSLError, match="Both has its own send"):
             session.get(server.url)
+
+
+@pytest.mark.parametrize("place", ["another thread", "this thread"])
+def test_another_request_is_no_proof_for_this_one(place, server, bundle, identity):
+    class Other(HTTPAdapter):
+        def send(self, request, **kwargs):
+            if not request.url.endswith("own"):
+                return super().send(request, **kwargs)
+            if place == "this thread":
+                session.get(server.url, verify=bundle)
+            else:
+                together(1, lambda _: session.get(server.url, verify=bundle, cert=alice))
+            return requests.get(request.url, verify=bundle)
+
+    alice = cachedssl.ClientCert(*identity("alice"))
+    with mounted(type("Both", (cachedssl.CachedSSLAdapter, Other), {})()) as session:
+        assert session.get(server.url, verify=bundle, cert=alice).json()["client"] == "alice"
+        with pytest.raises(SSLError, match="Both has its own send"):
+            session.get(f"{server.url}/own", verify=bundle, cert=alice)
 
 
 CONNECTION = urllib3.HTTPSConnectionPool.ConnectionCls

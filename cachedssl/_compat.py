@@ -423,9 +423,19 @@ def mutex_of(pool: HTTPSConnectionPool) -> _thread.LockType:
 # requests
 
 
+_last_adapters: object = None
+
+
+def _adapters() -> object:
+    """A program can go on using requests after a test has taken it out of sys.modules."""
+    global _last_adapters
+    _last_adapters = sys.modules.get("requests.adapters") or _last_adapters
+    return _last_adapters
+
+
 def adapter_class() -> type[HTTPAdapter] | None:
     """None until the program has imported requests."""
-    cls: type[HTTPAdapter] | None = _read(sys.modules.get("requests.adapters"), "HTTPAdapter")
+    cls: type[HTTPAdapter] | None = _read(_adapters(), "HTTPAdapter")
     return cls
 
 
@@ -449,7 +459,7 @@ def manager_of(adapter: HTTPAdapter) -> object:
 
 
 def default_bundle() -> str:
-    adapters = sys.modules["requests.adapters"]
+    adapters = _adapters()
     path = _read(adapters, "DEFAULT_CA_BUNDLE_PATH")
     if not path:
         return ""
@@ -461,7 +471,7 @@ def preloaded_context(verify: object) -> object:
     """The global context that requests 2.32.0 to 2.32.4 puts in the pool for `verify`."""
     if verify is not True:
         return None
-    return _read(sys.modules["requests.adapters"], "_preloaded_ssl_context")
+    return _read(_adapters(), "_preloaded_ssl_context")
 
 
 def may_be_live(response: Any) -> bool:

@@ -15,7 +15,7 @@ from ._connection.builder import (
 )
 from ._errors import REMOVE_THE_PATCH, ContextError, MissingFile, Uncacheable, Unshareable
 from ._options import ExtraCA, check_options
-from ._reporting import log
+from ._reporting import events, log
 from ._request.current import Cert, Verify, settings_for
 from ._tls.cache import CacheInfo, ContextCache, default_cache
 from ._tls.settings import Configure, TLSSettings
@@ -77,5 +77,6 @@ def _context_for(settings: TLSSettings, cache: ContextCache) -> ssl.SSLContext:
         if for_caller != for_adapter:
             cache._get(settings, for_adapter, may_repair=True)
         return cache._get(settings, for_caller, may_repair=True).cached.context
-    except Unshareable:
+    except Unshareable as reason:
+        events.not_cached(reason, "get_context", host="")
         return for_caller.build_uncached(settings)

@@ -66,4 +66,19 @@ class _Loader:
             module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         if sys.modules.get(module.__name__) is module:
+            _forget_unloaded_modules()
             self._after_import(module)
+
+
+def _forget_unloaded_modules() -> None:
+    """ddtrace and mock.patch.dict take modules out of sys.modules, ours among them.
+
+    `from . import name` would still find the old one on its package, beside new copies of the rest.
+    """
+    for package_name, package in sys.modules.copy().items():
+        if package_name.partition(".")[0] != "cachedssl":
+            continue
+        for name, value in vars(package).copy().items():
+            full_name = f"{package_name}.{name}"
+            if type(value) is type(sys) and value.__name__ == full_name not in sys.modules:
+                delattr(package, name)

@@ -6,6 +6,7 @@ import _thread
 import os
 import time
 from collections import OrderedDict
+from contextvars import ContextVar
 
 TYPE_CHECKING = False  # The report imports this module at exit, where typing cannot be imported.
 if TYPE_CHECKING:
@@ -20,12 +21,31 @@ if TYPE_CHECKING:
 lock = _thread.RLock()
 
 _POLL_SECONDS = 0.005
-# A signal handler that makes a request would otherwise wait for the load it interrupted for ever.
 _LOAD_PATIENCE_SECONDS = 30.0
 _FORK_PATIENCE_SECONDS = 1.0
 
 _claims: dict[Hashable, _thread.LockType] = {}
 _forking: set[int] = set()
+# The latest claim of this thread or greenlet. A signal handler sees that of the code it interrupts.
+_own_claim: ContextVar[_thread.LockType | None] = ContextVar("cachedssl.claim", default=None)
+
+
+class Patience:
+    """Pauses for about `seconds` in all. It counts the pauses too, since tests stop the clock."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._pauses = round(seconds / _POLL_SECONDS)
+
+    def pause(self) -> bool:
+        """False once the time is used up. However slow the first try was, a second one follows."""
+        if not self._pauses:
+            return False
+        self._pauses -= 1
+        if time.monotonic() >= self._deadline:
+            self._pauses = 0
+        time.sleep(_POLL_SECONDS)
+        return True
 
 
 def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> list[K]:
@@ -47,12 +67,16 @@ def single_flight(key: Hashable, load: Callable[[], V]) -> V:
     the greenlet that is loading. A claim counts only while it is locked, because a signal can
     interrupt a `finally`, but not the release of a native lock.
     """
-    deadline = time.monotonic() + _LOAD_PATIENCE_SECONDS
+    outer = _own_claim.get()
+    if lock._is_owned() or (outer is not None and outer.locked()):  # type: ignore[attr-defined]
+        return load()  # The load that this would wait for may be waiting for this very call.
+    patience = Patience(_LOAD_PATIENCE_SECONDS)
     claim = _thread.allocate_lock()
     try:
         with claim:
-            while not _try_claim(key, claim) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
+            _own_claim.set(claim)
+            while not _try_claim(key, claim) and patience.pause():
+                pass
             return load()
     finally:
         with lock:
@@ -62,7 +86,7 @@ def single_flight(key: Hashable, load: Callable[[], V]) -> V:
 
 def _try_claim(key: Hashable, claim: _thread.LockType) -> bool:
     with lock:
-        if _forking:
+        if _forking - {_thread.get_ident()}:
             return False
         holder = _claims.get(key)
         if holder is not None and holder.locked():
@@ -76,10 +100,10 @@ def _before_fork() -> None:
     with lock:
         _forking.add(_thread.get_ident())
         claims = list(_claims.values())
-    deadline = time.monotonic() + _FORK_PATIENCE_SECONDS
+    patience = Patience(_FORK_PATIENCE_SECONDS)
     try:
-        while any(claim.locked() for claim in claims) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        while any(claim.locked() for claim in claims) and patience.pause():
+            pass
     finally:
         lock.acquire()
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from types import FunctionType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any, Callable
 
 Function = Callable[..., Any]
 
 # The modules of context classes that are the ssl module's, or gevent's cooperative copy of it.
 STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
+# Programs wrap these to count loads, so a cached context may be filled through such a wrapper.
+CA_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
 
 
 class Hook:
@@ -72,6 +74,44 @@ def unhooked(function: Any) -> Function | None:
         function = _wrapped_by(function)
     found: Function | None = function
     return found
+
+
+def global_of(function: Function, name: str) -> Any:
+    """As `function` sees it. Its module may be gone from sys.modules, or be there a second time."""
+    value = function.__globals__.get(name)
+    if type(value).__name__ == "lazy_import":  # From Python 3.15.
+        return value.resolve()  # type: ignore[union-attr]
+    return value
+
+
+def ca_loaders(context_class: type) -> tuple[object, ...]:
+    return tuple([unhooked(getattr(context_class, name, None)) for name in CA_LOADERS])
+
+
+def replaced_members(context_class: type) -> set[str]:
+    """The members of an SSLContext class that neither its module nor a parent's has written."""
+    classes = [cls for cls in context_class.__mro__ if cls.__module__ not in ("_ssl", "builtins")]
+    authors = [cls.__module__ for cls in classes]
+    replaced = set()
+    for cls in classes:
+        for name, member in vars(cls).copy().items():
+            if not _is_original(name, member, cls, authors):
+                replaced.add(name)
+    return replaced
+
+
+def _is_original(name: str, member: Any, cls: type, authors: list[str]) -> bool:
+    if type(member) is staticmethod:
+        member = member.__func__
+    if type(member) is property:
+        return all(module_of(part) in authors for part in (member.fget, member.fset) if part)
+    if not callable(member):
+        return name.startswith("__") or type(member) in (tuple, MemberDescriptorType)
+    if isinstance(member, type):
+        return member.__module__ in authors
+    member = unhooked(member)
+    # Undoing a patch of an inherited method often leaves that method in the class.
+    return module_of(member) in authors or member is getattr(cls.__base__, name, None)
 
 
 def _is_hook(function: object) -> bool:

@@ -9,7 +9,7 @@ import pytest
 
 import cachedssl
 
-from .support import pem, together
+from .support import pem, self_signed, together
 
 
 class HTTPClient:
@@ -47,6 +47,10 @@ def is_success(result):
     return isinstance(result, dict)
 
 
+def is_plain(context):
+    return type(context) is ssl.SSLContext and "wrap_socket" not in vars(context)
+
+
 def as_plain(scenario):
     """Runs it without cachedssl, and then twice with it: on a miss and on a hit."""
     plain = scenario()
@@ -55,6 +59,7 @@ def as_plain(scenario):
     return plain
 
 
+NO_TLS_1_3 = ssl.OP_NO_TLSv1_3
 WRITES = {
     "another CA": lambda context, files: context.load_verify_locations(files["other"]),
     "a CA from memory": lambda context, files: context.load_verify_locations(cadata=files["text"]),
@@ -62,6 +67,9 @@ WRITES = {
     "a version": lambda context, _: setattr(context, "maximum_version", ssl.TLSVersion.TLSv1_2),
     "CRL checks": lambda context, _: setattr(context, "verify_flags", ssl.VERIFY_CRL_CHECK_LEAF),
     "a security level": lambda context, _: context.set_ciphers("DEFAULT:@SECLEVEL=5"),
+    "an option": lambda context, _: setattr(context, "options", context.options | NO_TLS_1_3),
+    "a wrapper": lambda context, _: vars(context).update(wrap_socket=None, wrap_bio=None),
+    "its classes": lambda context, _: vars(context).update(sslsocket_class=0, sslobject_class=0),
 }
 
 
@@ -80,6 +88,7 @@ class EveryClient:
         assert all(map(is_success, results))
         assert len(loads) == 1
 
+    @pytest.mark.filterwarnings("ignore:ssl.OP_NO_SSL")
     @pytest.mark.parametrize("when", ["before", "after"])
     @pytest.mark.parametrize("change", WRITES)
     def test_a_write_changes_that_client_alone(
@@ -138,18 +147,19 @@ class EveryClient:
             context = client.context
             names = "options", "verify_flags", "verify_mode", "check_hostname", "minimum_version"
             values = [getattr(context, name) for name in (*names, "post_handshake_auth")]
-            return isinstance(context, ssl.SSLContext), values, context.get_ca_certs()
+            return type(context), values, context.get_ca_certs()
 
         assert len(as_plain(scenario)[2]) == 1
 
     def test_it_is_off_by_default_and_after_uninstall(self, new, server, loads):
         with cachedssl.install():
-            assert type(new(server).context) is ssl.SSLContext
+            assert is_plain(new(server).context)
         cachedssl.install(other_clients=True)
         kept = new(server)
+        assert not is_plain(kept.context)
         cachedssl.uninstall()
         cachedssl.cache_clear()
-        assert type(new(server).context) is ssl.SSLContext
+        assert is_plain(new(server).context)
         assert is_success(verdict(kept.get))
 
     def test_the_report_counts_its_loads(self, new, server, loads):
@@ -161,3 +171,101 @@ class EveryClient:
             after = cachedssl.report()
         assert after.loads - before.loads == len(loads) == 2
         assert (after.loads_saved - before.loads_saved, after.not_covered) == (2, ())
+
+    def test_a_write_that_is_undone_costs_no_load(self, new, server, loads):
+        with cachedssl.install(other_clients=True):
+            client = new(server)
+            client.context.check_hostname = not client.context.check_hostname
+            client.context.check_hostname = not client.context.check_hostname
+            client.context.label = "ours"
+            assert is_success(verdict(client.get))
+        assert len(loads) == 1
+
+    @pytest.mark.parametrize("member", ["__new__", "wrap", "_wrap"])
+    @pytest.mark.parametrize("is_warm", [False, True])
+    def test_a_patch_of_the_class_decides_while_it_lasts(
+        self, new, member, is_warm, server, other_server, identity, monkeypatch
+    ):
+        def both(clients=None):
+            return [verdict(each.get) for each in clients or (new(server), new(other_server))]
+
+        def scenario():
+            cachedssl.cache_clear()
+            earlier = [new(server), new(other_server)] if is_warm else None
+            with monkeypatch.context() as patch:
+                patch_context_class(patch, member, alice)
+                during = [both(), both(earlier)]
+                assert is_warm or cachedssl.cache_info().currsize == 0
+            return [*during, both()]
+
+        alice = identity("alice")
+        during, _, after = as_plain(scenario)
+        assert during != after
+        assert (after[0]["client"], is_success(after[1])) == (None, False)
+        assert "has replaced SSLContext." in str(cachedssl.report())
+
+    @pytest.mark.parametrize("change", ["adds", "swaps", "drops"])
+    def test_what_a_patched_loader_does_is_not_kept(
+        self, new, change, serve, write, bundle, monkeypatch
+    ):
+        right, wrong = self_signed(), self_signed()
+        servers = serve(right), serve(wrong)
+        write(right.cert_chain_pems[0].bytes(), "bundle.pem")
+        extra = write(wrong.cert_chain_pems[0].bytes())
+        loaded = {"adds": [bundle, extra], "swaps": [extra], "drops": []}[change]
+
+        def scenario():
+            cachedssl.cache_clear()
+            results = []
+            for paths[:] in (loaded, [bundle]):
+                results.append([is_success(verdict(new(each).get)) for each in servers])
+            return results
+
+        paths = []
+        patch_loaders(monkeypatch, paths)
+        assert as_plain(scenario) == [[bundle in loaded, extra in loaded], [True, False]]
+
+    def test_a_self_signed_server_loads_once(self, new, serve, server, write, loads):
+        certificate = self_signed()
+        write(certificate.cert_chain_pems[0].bytes(), "bundle.pem")
+        servers = serve(certificate), server
+        assert as_plain(lambda: [is_success(verdict(new(s).get)) for s in servers]) == [True, False]
+        assert len(loads) == 2 + 1
+
+
+def patch_loaders(monkeypatch, paths):
+    """Whatever is asked for, the files in the list `paths` are loaded."""
+
+    def load(context, *args, **kwargs):
+        for path in paths:
+            ssl.SSLContext.__base__.load_verify_locations(context, path)
+
+    for name in ("load_verify_locations", "load_default_certs"):
+        monkeypatch.setattr(ssl.SSLContext, name, load)
+
+
+def patch_context_class(patch, member, identity):
+    """Each patch changes what a client does. The servers' own contexts are left as they are."""
+    cls, native = ssl.SSLContext, ssl.SSLContext.__base__
+
+    def new(subclass, *args, new=cls.__new__, **kwargs):
+        context = new(subclass, *args, **kwargs)
+        native.load_cert_chain(context, *identity)
+        return context
+
+    def capping(wrap):
+        def patched(context, *args, **kwargs):
+            if context.protocol != ssl.PROTOCOL_TLS_SERVER:
+                context.maximum_version = ssl.TLSVersion.TLSv1_2
+            return wrap(context, *args, **kwargs)
+
+        return patched
+
+    if member == "__new__":
+        patch.setattr(cls, "__new__", staticmethod(new))
+    elif member == "wrap":
+        for name in ("wrap_socket", "wrap_bio"):
+            patch.setattr(cls, name, capping(getattr(cls, name)))
+    else:
+        for name in ("_wrap_socket", "_wrap_bio"):
+            patch.setattr(cls, name, capping(getattr(cls, name)))

@@ -22,6 +22,7 @@ import trustme
 import urllib3
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import pkcs7, pkcs12
 
 import cachedssl
@@ -110,6 +111,21 @@ def reissue(ca, old_pem, start=-86400, end=86400, key=None, without=(), subject=
     builder = builder.not_valid_before(now + datetime.timedelta(seconds=start))
     builder = builder.not_valid_after(now + datetime.timedelta(seconds=end))
     return builder.sign(private_key(ca), hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def self_signed(name="localhost"):
+    """A server's certificate that is its own trust anchor and no CA, so get_ca_certs hides it."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{name} {id(key)}")])
+    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(
+        subject, subject, key.public_key(), x509.random_serial_number()
+    )
+    builder = builder.not_valid_before(now - day).not_valid_after(now + day)
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), False)
+    certificate = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    return trustme.LeafCert(key.private_bytes(*form, serialization.NoEncryption()), certificate, [])
 
 
 def changed_leaf(ca, leaf, chain=(), **changes):

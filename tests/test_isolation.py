@@ -114,9 +114,8 @@ def test_threads_on_a_cold_hashed_directory(serve, write, tmp_path):
 
 
 def test_no_native_write_reaches_a_shared_context(session, server, bundle, identity, monkeypatch):
-    cert = identity("alice")
-    session.get(server.url, verify=bundle, cert=cert)
-    writes = []
+    cert, writes = identity("alice"), []
+    monkeypatch.setattr("cachedssl._tls.cache.require_unpatched", lambda context_class: None)
 
     def spy(name):
         real = getattr(ssl.SSLContext, name)
@@ -129,6 +128,8 @@ def test_no_native_write_reaches_a_shared_context(session, server, bundle, ident
 
     for name in ("__setattr__", "_set_alpn_protocols", "load_verify_locations", "load_cert_chain"):
         spy(name)
+    session.get(server.url, verify=bundle, cert=cert)
+    writes.clear()
     with cachedssl.Session() as second:
         assert second.get(server.url, verify=bundle, cert=cert).json()["connection"] == 2
     assert writes == []

@@ -1,17 +1,28 @@
 """other_clients=True for http.client and urlopen. Plain Python is the oracle."""
 
+import gc
 import http.client
 import os
 import ssl
 import sys
 import time
+import weakref
 
 import pytest
 
 import cachedssl
 
-from .clients import EveryClient, HTTPClient, as_plain, is_success, urlopen, verdict
-from .support import hashed_name, needs_key_log, pem, run_python, trusted_pem
+from .clients import EveryClient, HTTPClient, as_plain, is_plain, is_success, urlopen, verdict
+from .support import (
+    IS_PYPY,
+    collect_garbage,
+    der,
+    hashed_name,
+    needs_key_log,
+    pem,
+    run_python,
+    trusted_pem,
+)
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's system store of files")
 
@@ -104,7 +115,7 @@ def test_a_programs_own_context_is_not_touched(server):
         for context in (ssl.create_default_context(), ssl._create_default_https_context()):
             connection = http.client.HTTPSConnection("localhost", server.port, context=context)
             assert connection._context is context
-            assert type(context) is ssl.SSLContext
+            assert is_plain(context)
 
 
 @pytest.mark.parametrize("name", ["_create_default_https_context", "create_default_context"])
@@ -209,8 +220,8 @@ def test_a_conflicting_install_and_nested_blocks(server):
             cachedssl.install()
         with cachedssl.install(other_clients=True):
             pass
-        assert type(HTTPClient(server).context) is not ssl.SSLContext
-    assert type(HTTPClient(server).context) is ssl.SSLContext
+        assert not is_plain(HTTPClient(server).context)
+    assert is_plain(HTTPClient(server).context)
 
 
 def test_it_leaves_no_trace_and_the_default_path_does_not_import_it():
@@ -241,3 +252,62 @@ def test_a_directory_beside_a_useless_file_survives_a_write(content, server, ca,
         return verdict(client.get)
 
     assert is_success(as_plain(scenario))
+
+
+@pytest.mark.parametrize("place", ["file", "URI", "DER entry", "gap", "capitals", "CRL's name"])
+def test_trust_that_a_client_could_not_be_given_later_is_left_alone(
+    place, other_server, other_ca, other_bundle, write, monkeypatch
+):
+    name = hashed_name(other_ca)
+    entries = {"DER entry": name, "gap": name[:-1] + "1", "capitals": name.upper()}
+    if place in ("file", "URI"):
+        monkeypatch.setenv("SSL_CERT_DIR", "file:" * (place == "URI") + other_bundle)
+    else:
+        data = der(other_ca) if place == "DER entry" else pem(other_ca)
+        write(data, "certs/" + entries.get(place, name[:-1] + "r0"))
+
+    def scenario():
+        client = HTTPClient(other_server)
+        client.context.set_ciphers("DEFAULT")
+        return verdict(client.get), verdict(HTTPClient(other_server).get)
+
+    written_to, untouched = as_plain(scenario)
+    assert is_success(written_to) == is_success(untouched)
+    assert is_success(untouched) == (ssl.OPENSSL_VERSION_INFO >= (3,))
+
+
+@pytest.mark.skipif(IS_PYPY, reason="PyPy frees nothing promptly")
+def test_a_dropped_client_is_freed_without_the_collector(server):
+    cachedssl.install(other_clients=True)
+    gc.disable()
+    try:
+        client = HTTPClient(server)
+        client.get()
+        reference = weakref.ref(client.context)
+        del client
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def test_a_method_that_outlives_its_context(server, ca):
+    cachedssl.install(other_clients=True)
+    get_ca_certs = HTTPClient(server).context.get_ca_certs
+    wrap_bio = HTTPClient(server).context.wrap_bio
+    collect_garbage()
+    assert get_ca_certs(binary_form=True) == [der(ca)]
+    with pytest.raises(ReferenceError, match="Keep a reference"):
+        wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost")
+
+
+def test_a_wrapped_loader_may_look_at_the_context(server, monkeypatch):
+    def load(context, *args):
+        stock(context, *args)
+        counts.append(context.cert_store_stats()["x509"])
+
+    stock, counts = ssl.SSLContext.load_verify_locations, []
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", load)
+    cachedssl.install(other_clients=True)
+    client = HTTPClient(server)
+    client.context.set_ciphers("DEFAULT")
+    assert (is_success(verdict(client.get)), counts) == (True, [1])

@@ -11,6 +11,7 @@ import urllib3
 import cachedssl
 from cachedssl import _compat
 
+from .clients import patch_context_class, patch_loaders
 from .support import (
     URLLIB3,
     eventually,
@@ -18,6 +19,7 @@ from .support import (
     outcome,
     pem,
     said,
+    self_signed,
     stock_fails_to_load,
     tls_1_2,
     trusts,
@@ -202,3 +204,77 @@ def test_a_patch_made_during_a_load_poisons_nothing(session, server, bundle, loa
     loads.after = lambda source: monkeypatch.setattr(urllib3.util.ssl_, "OP_NO_TICKET", 0, False)
     assert trusts(session, server.url, verify=bundle)
     assert cachedssl.cache_info().currsize == 0
+
+
+@pytest.mark.parametrize("member", ["__new__", "wrap", "_wrap"])
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_patch_of_the_context_class_decides_while_it_lasts(
+    member, is_warm, server, other_server, ca, bundle, identity, monkeypatch
+):
+    def seen(make):
+        with make() as session:
+            assert not trusts(session, other_server.url, verify=bundle)
+            answer = session.get(server.url, verify=bundle).json()
+        return answer["client"], answer["version"]
+
+    ours = [cachedssl.Session, lambda: cachedssl.Session(extra_ca=pem(ca))]
+    plain = seen(ours[0] if is_warm else requests.Session)
+    with monkeypatch.context() as patch:
+        patch_context_class(patch, member, identity("alice"))
+        assert seen(ours[0]) == seen(ours[1]) == seen(requests.Session) != plain
+        assert cachedssl.get_context(bundle) is not cachedssl.get_context(bundle)
+    assert cachedssl.cache_info().currsize == is_warm
+    assert seen(ours[0]) == seen(ours[1]) == plain
+    assert cachedssl.cache_info().currsize == 2
+    assert "has replaced SSLContext." in str(cachedssl.report())
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("check_hostname", False),
+        ("verify_mode", property(lambda self: ssl.CERT_REQUIRED, lambda self, value: None)),
+        ("options", ssl.SSLContext.options.setter(lambda self, value: None)),
+        ("sslsocket_class", type("Own", (ssl.SSLSocket,), {})),
+        ("load_cert_chain", lambda *args: None),
+        ("__init__", lambda *args: None),
+    ],
+)
+def test_every_kind_of_member_counts(name, value, bundle, monkeypatch):
+    monkeypatch.setattr(ssl.SSLContext, name, value)
+    cachedssl.get_context(bundle)
+    assert cachedssl.cache_info().currsize == 0
+    assert f"Not caching: other code has replaced SSLContext.{name}" in cachedssl.report().bypassed
+
+
+@pytest.mark.parametrize("name", ["set_ciphers", "wrap_socket"])
+def test_a_member_that_was_put_back_is_no_patch(name, bundle, monkeypatch):
+    monkeypatch.setattr(ssl.SSLContext, name, getattr(ssl.SSLContext, name))
+    assert cachedssl.get_context(bundle) is cachedssl.get_context(bundle)
+
+
+@pytest.mark.parametrize("change", ["adds", "swaps", "drops", "adds a directory"])
+def test_what_a_patched_loader_does_is_not_kept(
+    change, serve, other_server, other_ca, hashed, write, monkeypatch
+):
+    def verdicts():
+        with cachedssl.Session() as session:
+            return [trusts(session, each.url, verify=bundle) for each in servers]
+
+    def with_a_directory(context, cafile):
+        stock(context, cafile, directory)
+
+    right, wrong, stock = self_signed(), self_signed(), ssl.SSLContext.load_verify_locations
+    bundle, extra = (write(each.cert_chain_pems[0].bytes()) for each in (right, wrong))
+    servers, directory = (serve(right), serve(wrong), other_server), hashed(other_ca)
+    paths = {"adds": [bundle, extra], "swaps": [extra], "drops": []}.get(change, [bundle])
+    with monkeypatch.context() as patch:
+        if change == "adds a directory":
+            patch.setattr(ssl.SSLContext, "load_verify_locations", with_a_directory)
+            assert verdicts() == [True, False, True]
+        else:
+            patch_loaders(patch, paths)
+            assert verdicts() == [bundle in paths, extra in paths, False]
+            paths[:] = [bundle]
+            assert verdicts() == [True, False, False]
+    assert verdicts() == [True, False, False]

@@ -107,6 +107,14 @@ def test_a_new_identity_applies_to_the_next_request(replace, session, server, bu
     assert eventually(lambda: len(server.open) == 1)
 
 
+def test_a_connection_from_before_install_does_not_outlive_a_rotation(server, bundle, other_ca):
+    with requests.Session() as session:
+        assert trusts(session, server.url, verify=bundle)
+        cachedssl.install()
+        rename(bundle, pem(other_ca))
+        assert not trusts(session, server.url, verify=bundle)
+
+
 def test_touch_costs_no_load_and_no_connection(session, server, bundle, loads):
     session.get(server.url, verify=bundle)
     os.utime(bundle, (1, 1))
@@ -368,6 +376,7 @@ def test_a_sharing_violation_is_waited_out(
 ):
     """That is how OpenSSL fails on Windows while another process replaces the file."""
     monkeypatch.setattr("cachedssl._tls.cache._RETRY_SECONDS", 30)
+    monkeypatch.setattr(_cache, "require_unpatched", lambda context_class: None)
     arguments = {"verify": bundle, "cert": identity("alice")}
     load, failures = getattr(ssl.SSLContext, method), []
 

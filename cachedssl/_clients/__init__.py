@@ -9,6 +9,7 @@ import importlib
 import sys
 from types import ModuleType
 
+from .. import _errors  # noqa: F401  Now, so that a host which unloads later modules keeps one copy.
 from .._imports import ImportWatcher
 from .._reporting import counts
 from . import state

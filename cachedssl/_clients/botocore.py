@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import ssl
-import sys
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from .._errors import ContextError
-from .._patches import Function, Hook, bind
+from .._patches import Function, Hook, bind, global_of
+from .._tls.cache import require_unpatched
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
 from .builder import Factory
-from .handle import Handle, attach, identity_of
-from .shared import Shared, find_shared
+from .handle import ClientContext, identity_of
+from .shared import CachedTrust, find_trust
 
 _MODULE = "botocore.httpsession"
 _GET_SSL_CONTEXT = "create_urllib3_context"
@@ -47,26 +48,25 @@ def _wrap(original: Function) -> Function:
         context: ssl.SSLContext = original(self)
         # What urllib3 will load after the CAs. If it loads another, the client stops sharing.
         identity = identity_of(vars(self).get("_cert_file"), vars(self).get("_key_file"))
-        attach(context, Handle(type(self), functools.partial(_find, factory, identity)))
+        ClientContext(context, type(self), find=functools.partial(_find, factory, identity))
         return context
 
     return hook
 
 
 def _known_factory(original: Function) -> Factory:
-    module = sys.modules[_MODULE]
-    seams.require_known(original, "_get_ssl_context", _MODULE, _GET_SSL_CONTEXT)
+    method = seams.require_known(original, "_get_ssl_context", _MODULE, _GET_SSL_CONTEXT)
     name = "create_urllib3_context"
-    create = seams.require_known(
-        getattr(module, name, None), name, _MODULE, _CREATE_URLLIB3_CONTEXT
-    )
-    seams.require_standard(module.SSLContext)
-    alpn = tuple(getattr(sys.modules["urllib3.util.ssl_"], "ALPN_PROTOCOLS", ()))
+    create = seams.require_known(global_of(method, name), name, _MODULE, _CREATE_URLLIB3_CONTEXT)
+    context_class = global_of(create, "SSLContext")
+    seams.require_standard(context_class)
+    require_unpatched(context_class)
+    alpn = tuple(getattr(import_module("urllib3.util.ssl_"), "ALPN_PROTOCOLS", ()))
     inputs = seams.hidden_inputs((create,))
-    return Factory("botocore", (create,), (), alpn, inputs, loads_cas=False)
+    return Factory("botocore", context_class, (create,), (), alpn, inputs, loads_cas=False)
 
 
-def _find(factory: Factory, identity: Identity | None, cafile: str) -> Shared:
+def _find(factory: Factory, identity: Identity | None, cafile: str) -> CachedTrust:
     if os.path.isdir(cafile):
         raise ContextError("a CA file is a directory")
-    return find_shared(TLSSettings(ssl.CERT_REQUIRED, (cafile,), identity=identity), factory)
+    return find_trust(TLSSettings(ssl.CERT_REQUIRED, (cafile,), identity=identity), factory)

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-import base64
-import re
+import functools
+import os
 import ssl
+from contextlib import suppress
+from types import GetSetDescriptorType
 from typing import NamedTuple
 
-from .._errors import BadFile, Uncacheable
+from .._errors import BadFile, Unshareable
 from .._patches import Function
 from .._reporting.events import CALoad, clock
 from .._tls import frozen, identity
 from .._tls.context import BuiltContext, ca_digests, fill
-from .._tls.disk import BEING_REPLACED
+from .._tls.disk import BEING_REPLACED, hashed_entries, read
 from .._tls.files import Files
+from .._tls.openssl import TrustStore
 from .._tls.settings import TLSSettings
 from .._tls.trust import require_system_store
 from .seams import hidden_inputs, require_standard
 
-_BODY = re.compile(rb"CERTIFICATE-----([^-]*)-----END")
-_LEAD_BYTES = 192  # Enough for a certificate's length, serial number and most of its issuer.
 
+class Ingredients(NamedTuple):
+    """What went into a cached context, so that a client can be given the same later."""
 
-class Loaded(NamedTuple):
-    """What went into a shared context, so that a client can be given the same later."""
-
-    bundle: bytes | None
+    attributes: dict[str, object]
+    bundle: bytes  # Empty if OpenSSL found nothing in it.
     directories: tuple[str, ...]
 
 
@@ -33,6 +34,7 @@ class Factory(NamedTuple):
     """A call of a library's function. It is in the cache key."""
 
     library: str
+    context_class: type[ssl.SSLContext]
     functions: tuple[Function, ...]  # The one to call, and then those that it calls.
     arguments: tuple[object, ...]
     alpn: tuple[str, ...]  # What the library sets before each handshake.
@@ -40,26 +42,36 @@ class Factory(NamedTuple):
     loads_cas: bool = True  # Otherwise urllib3 loads them as it connects.
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
+        for directory in settings.system_store[1:]:
+            if files[directory].is_directory:
+                _require_plain_entries(directory)
         started = clock()
         try:
             context: ssl.SSLContext = self.functions[0](*self.arguments)
         except (ssl.SSLError, *BEING_REPLACED) as error:
             raise BadFile(str(error)) from None
-        seconds = clock() - started
+        cas = CALoad()
+        cas.seconds = clock() - started
         require_standard(type(context))
-        loaded = _read(settings, files)
+        attributes = attributes_of(context)
         frozen.record_writes(context, self.alpn)
+        # Each library loads one file, and perhaps names directories after it.
+        path, *directories = settings.ca_paths or settings.system_store
+        bundle = b"" if files[path].problem or files[path].is_directory else files[path].read()
         if self.loads_cas:
-            _require_no_other_ca(context, loaded)
+            store = TrustStore(context)
             if settings.system_store:
-                require_system_store(context, settings, files)
-            chain = identity.load(context, settings.identity, files)
-            cas = CALoad()
-            cas.seconds = seconds
-            built = BuiltContext(context, chain, cas)
+                require_system_store(store, settings, files)
+            store.texts = [bundle]
+            store.require_exact()  # The factory chose its file itself, and followed any symlinks.
+            built = BuiltContext(context, identity.load(context, settings.identity, files), cas)
         else:
             built = fill(context, settings, files, may_repair=False)
-        vars(context)["_cachedssl_loaded"] = loaded
+        stats = context.cert_store_stats()
+        if not (stats["x509"] or stats["crl"]):
+            bundle = b""
+        ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
+        vars(context)["_cachedssl_ingredients"] = ingredients
         frozen.freeze(context, ca_digests(settings, files))
         return built
 
@@ -67,36 +79,30 @@ class Factory(NamedTuple):
         return self.inputs == hidden_inputs(self.functions)
 
 
-def loaded_into(context: ssl.SSLContext) -> Loaded:
-    loaded: Loaded = vars(context)["_cachedssl_loaded"]
-    return loaded
+def attributes_of(context: ssl.SSLContext) -> dict[str, object]:
+    cls: type = type(context)
+    return {name: getattr(context, name) for name in _attribute_names(cls)}
 
 
-def _read(settings: TLSSettings, files: Files) -> Loaded:
-    """Each library loads one file, and perhaps names directories after it."""
-    path, *directories = settings.ca_paths or settings.system_store
-    file = files[path]
-    bundle = None if file.problem or file.is_directory else file.read()
-    return Loaded(bundle, tuple(filter(None, directories)))
+@functools.lru_cache(maxsize=8)
+def _attribute_names(cls: type) -> list[str]:
+    """Sorted, which puts check_hostname before verify_mode, as setting them needs."""
+    names = [name for name in dir(cls) if not name.startswith("__")]
+    kinds = (property, GetSetDescriptorType)
+    return [name for name in names if isinstance(getattr(cls, name), kinds)]
 
 
-class ForeignCA(Uncacheable):
-    def __init__(self) -> None:
-        reason = "the library's context has CAs from a place that cachedssl does not watch"
-        super().__init__(reason, "Remove any patch that adds them.")
-
-
-def _require_no_other_ca(context: ssl.SSLContext, loaded: Loaded) -> None:
-    """The factory chose its files itself, and opened them through any symlinks."""
-    candidates: dict[bytes, list[bytes]] = {}
-    for body in _BODY.findall(loaded.bundle or b""):
-        try:
-            block = base64.b64decode(body)
-        except ValueError:
-            continue
-        candidates.setdefault(block[:_LEAD_BYTES], []).append(block)
-    for certificate in context.get_ca_certs(binary_form=True):
-        # Trust settings may follow a certificate in its block.
-        blocks = candidates.get(certificate[:_LEAD_BYTES], [])
-        if not any(block.startswith(certificate) for block in blocks):
-            raise ForeignCA
+def _require_plain_entries(directory: str) -> None:
+    """The system store finds more in a directory than a client's own load of it would."""
+    found = set()
+    for name in hashed_entries(directory):
+        with suppress(BadFile):  # OpenSSL passes over an entry that it cannot read.
+            data, _ = read(os.path.join(directory, name), name)
+            stem = name.rstrip("0123456789")
+            number = int(name[len(stem) :])
+            label = b"CRL-----" if stem.endswith("r") else b"CERTIFICATE-----"
+            follows_a_gap = number > 0 and (stem, number - 1) not in found
+            if follows_a_gap or label not in data or name != name.lower():
+                reason = "SSL_CERT_DIR has an entry that is not PEM, or is out of order"
+                raise Unshareable(reason, "Save each as PEM, and run openssl rehash.")
+            found.add((stem, number))

@@ -1,7 +1,8 @@
 """The context that one client holds: a real one of its own, with everything in it but the CAs.
 
-Its handshakes use a shared context, for as long as the two are known to be alike. Before any write
-that could make them differ, it loads the CAs itself and becomes a plain SSLContext for good.
+Its class is the library's own, because anyio sends any other to a worker thread. Its methods are
+replaced on the instance. Handshakes use a cached context for as long as the two are known to be
+alike. Otherwise the client loads the CAs itself, and has a plain SSLContext for good.
 """
 
 from __future__ import annotations
@@ -9,133 +10,189 @@ from __future__ import annotations
 import functools
 import os
 import ssl
+import weakref
 from typing import Any, Callable
 
 from .._errors import ContextError
-from .._locking import single_flight
+from .._locking import lock, single_flight
+from .._patches import CA_LOADERS, bind, replaced_members
 from .._reporting import events
 from .._tls.settings import Identity
+from .builder import attributes_of
 from .seams import left_alone
-from .shared import Shared
+from .shared import CachedTrust
 
-# What ssl.create_default_context and the libraries' factories may set, in an order that works.
-_ATTRIBUTES = (
-    *("options", "verify_flags", "minimum_version", "maximum_version", "post_handshake_auth"),
-    *("check_hostname", "verify_mode", "hostname_checks_common_name", "keylog_filename"),
-)
-_UNSET = object()
-
-FindShared = Callable[[str], Shared]
+_HANDSHAKES = ("wrap_socket", "wrap_bio")
+# ClientContext has a method for each of these, which says whether it has dealt with the call.
+_REPEATED_WRITES = ("set_alpn_protocols", "load_verify_locations", "load_cert_chain")
 
 
-class Handle:
-    """The state behind such a context. It is kept there, as `_cachedssl_handle`."""
+class ClientContext:
+    """The state behind such a context. `find` is for a library that names its CAs later."""
 
-    def __init__(self, owner: type, find_shared: FindShared | None = None) -> None:
-        self.owner = owner
-        self.shared: Shared | None = None
-        self.is_private = False
-        self._find_shared = find_shared  # Set if the CAs are still to be named.
+    def __init__(
+        self,
+        context: ssl.SSLContext,
+        owner: type,
+        trust: CachedTrust | None = None,
+        find: Callable[[str], CachedTrust] | None = None,
+    ) -> None:
+        self._context = weakref.ref(context)  # A cycle would keep a dropped client's memory.
+        self._owner = owner
+        self._trust = trust
+        self._find = find
         self._alpn: tuple[str, ...] = ()
         self._identity: Identity | None = None
+        self._is_loading = False
+        cls: type = type(context)
+        vars(context).update({name: _Method(self, name) for name in _method_names(cls)})
+        vars(context)["_cachedssl"] = self
 
-    def wrap(self, context: ssl.SSLContext, name: str, *args: Any, **kwargs: Any) -> object:
-        shared = self.shared
-        if shared is not None and not self.is_private and self._is_like(shared):
-            return getattr(shared.context, name)(*args, **kwargs)
-        return self.call_privately(context, name, *args, **kwargs)
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        context, trust = self._context(), self._trust
+        if context is None:  # As in new_client().context.get_ca_certs().
+            if trust is None or name in _HANDSHAKES:  # Its last attributes are gone with it.
+                raise ReferenceError(f"Keep a reference to the SSLContext while calling {name}.")
+            context = trust.new_context()
+        if name in _HANDSHAKES and trust is not None and self._is_like(context, trust):
+            return getattr(trust.context, name)(*args, **kwargs)
+        if name in _REPEATED_WRITES and getattr(self, name)(context, *args, **kwargs):
+            return None
+        self._stop_using_the_cache(context)
+        result = _plain(context, name)(*args, **kwargs)
+        if name == "load_verify_locations":
+            events.loaded_uncached()
+        return result
 
-    def _is_like(self, shared: Shared) -> bool:
-        if self._alpn != shared.factory.alpn or self._identity != shared.settings.identity:
+    def _is_like(self, context: ssl.SSLContext, trust: CachedTrust) -> bool:
+        if self._alpn != trust.factory.alpn or self._identity != trust.settings.identity:
             return False
-        return shared.has_current_directories()
+        if replaced_members(type(context)).difference(CA_LOADERS):
+            return False
+        for name, value in vars(context).copy().items():
+            if type(value) is not _Method and hasattr(type(context), name):
+                return False
+        if attributes_of(context) != trust.ingredients.attributes:
+            return False
+        return trust.is_current(*trust.ingredients.directories)  # OpenSSL reads those only now.
 
-    def set_alpn_protocols(self, context: ssl.SSLContext, alpn_protocols: Any) -> None:
-        protocols = tuple(alpn_protocols)
-        if self.shared is not None and protocols != self.shared.factory.alpn:
-            self.make_private(context)
-        if self.is_private or protocols != self._alpn:
-            _plain(context).set_alpn_protocols(context, protocols)
-            self._alpn = protocols
+    def set_alpn_protocols(self, context: ssl.SSLContext, alpn_protocols: Any) -> bool:
+        trust = self._trust
+        if trust is None or alpn_protocols not in (trust.factory.alpn, list(trust.factory.alpn)):
+            return False
+        if self._alpn != trust.factory.alpn:
+            _plain(context, "set_alpn_protocols")(alpn_protocols)
+            self._alpn = trust.factory.alpn
+        return True
 
     def load_verify_locations(
         self, context: ssl.SSLContext, cafile: Any = None, capath: Any = None, cadata: Any = None
-    ) -> None:
+    ) -> bool:
+        find, trust = self._find, self._trust
         is_one_path = isinstance(cafile, (str, os.PathLike)) and (capath, cadata) == (None, None)
-        if is_one_path and self._has_or_shares(os.fsdecode(cafile)):
-            return
-        self.call_privately(context, "load_verify_locations", cafile, capath, cadata)
-        events.loaded_uncached()
-
-    def _has_or_shares(self, path: str) -> bool:
-        if self._find_shared is None or self.is_private:
+        if find is None or not is_one_path:
             return False
-        shared = self.shared
-        if shared is not None:
-            if shared.settings.ca_paths != (path,) or not shared.is_current(path):
+        path = os.fsdecode(cafile)
+        if trust is not None:
+            if trust.settings.ca_paths != (path,) or not trust.is_current(path):
                 return False
-            events.load_saved(shared.lookup.cached.seconds)
+            if trust.loader is not type(context).load_verify_locations:
+                return False
+            events.load_saved(trust.lookup.cached.seconds)
             return True
         try:
-            found = self._find_shared(path)
+            found = find(path)
         except ContextError as error:
-            left_alone(error, self.owner)
+            left_alone(error, self._owner)
             return False
-
-        def keep_unless_late() -> bool:
-            if self.is_private or self.shared is not None:  # Another thread was first.
-                return False
-            self.shared = found
-            return True
-
-        if not single_flight(self, keep_unless_late):
-            return self._has_or_shares(path)
+        with lock:
+            is_first = self._find is not None and self._trust is None
+            if is_first:
+                self._trust = found
+        if not is_first:  # Another thread has loaded other CAs, or written to the context.
+            return self.load_verify_locations(context, cafile)
         _count(found)
         return True
 
     def load_cert_chain(
         self, context: ssl.SSLContext, certfile: Any, keyfile: Any = None, password: Any = None
-    ) -> None:
-        shared, wanted = self.shared, identity_of(certfile, keyfile, password)
-        if shared is None or wanted is None or wanted != shared.settings.identity:
-            self.call_privately(context, "load_cert_chain", certfile, keyfile, password)
-            return
+    ) -> bool:
+        trust, wanted = self._trust, identity_of(certfile, keyfile, password)
+        if trust is None or wanted is None or wanted != trust.settings.identity:
+            return False
 
         def load_unless_held() -> bool:
-            """Its own copy is for the day that it stops sharing."""
-            if self.is_private or not shared.is_current(wanted.cert, wanted.key):
+            """The client's own copy is for the day that it stops using the cache."""
+            if self._trust is None or not trust.is_current(wanted.cert, wanted.key):
                 return False
             if self._identity is None:
-                _plain(context).load_cert_chain(context, certfile, keyfile)
+                _plain(context, "load_cert_chain")(certfile, keyfile)
                 self._identity = wanted
-            return shared.is_current(wanted.cert, wanted.key)
+            return trust.is_current(wanted.cert, wanted.key)
 
-        if not single_flight(self, load_unless_held):
-            self.call_privately(context, "load_cert_chain", certfile, keyfile, password)
+        is_unpatched = "load_cert_chain" not in replaced_members(type(context))
+        return is_unpatched and single_flight(self, load_unless_held)
 
-    def call_privately(
-        self, context: ssl.SSLContext, name: str, *args: Any, **kwargs: Any
-    ) -> object:
-        self.make_private(context)
-        return getattr(context, name)(*args, **kwargs)
-
-    def make_private(self, context: ssl.SSLContext) -> None:
-        def load() -> Shared | None:
-            if self.is_private:
+    def _stop_using_the_cache(self, context: ssl.SSLContext) -> None:
+        def load() -> CachedTrust | None:
+            with lock:
+                self._find = None
+                trust = self._trust
+            if self._is_loading:  # A wrapper around the loader has called another method.
                 return None
-            shared = self.shared
-            if shared is not None:
-                load_cas = _plain(context).load_verify_locations
-                shared.load_again(functools.partial(load_cas, context))
-            object.__setattr__(context, "__class__", _plain(context))
-            self.is_private = True
-            self.shared = None
-            return shared
+            self._is_loading = True
+            try:
+                if trust is not None:
+                    trust.load_into(context)
+            finally:
+                self._is_loading = False
+            self._trust = None
+            for name, value in vars(context).copy().items():
+                if type(value) is _Method or value is self:
+                    vars(context).pop(name, None)
+            return trust
 
-        shared = single_flight(self, load)
-        if shared is not None:
-            saved = shared.lookup.cached.seconds if shared.lookup.is_hit else None
-            events.client_stopped_sharing(self.owner, saved)
+        trust = single_flight(self, load)
+        if trust is not None:
+            saved = trust.lookup.cached.seconds if trust.lookup.is_hit else None
+            events.client_stopped_sharing(self._owner, saved)
+
+
+class _Method:
+    def __init__(self, client: ClientContext, name: str) -> None:
+        self._client = client
+        self.__name__ = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> object:
+        return self._client.call(self.__name__, args, kwargs)
+
+
+@functools.lru_cache(maxsize=8)
+def _method_names(cls: type) -> list[str]:
+    """All but the one in which the ssl module's set_alpn_protocols ends."""
+    names = []
+    for name in dir(cls):
+        member = getattr(cls, name)
+        if callable(member) and not isinstance(member, type) and not name.startswith("__"):
+            names.append(name)
+    return [name for name in names if name != "_set_alpn_protocols"]
+
+
+def _plain(context: ssl.SSLContext, name: str) -> Callable[..., object]:
+    return bind(getattr(type(context), name), context)
+
+
+def context_like(trust: CachedTrust, owner: type) -> ssl.SSLContext:
+    """For a library whose factory loads the CAs, and so cannot be called for each client."""
+    context = trust.new_context()
+    ClientContext(context, owner, trust)
+    _count(trust)
+    return context
+
+
+def _count(trust: CachedTrust) -> None:
+    if trust.lookup.is_hit:
+        events.load_saved(trust.lookup.cached.seconds)
 
 
 def identity_of(
@@ -149,70 +206,3 @@ def identity_of(
     if not isinstance(keyfile, (str, os.PathLike)):
         return None
     return Identity(os.fsdecode(certfile), os.fsdecode(keyfile))
-
-
-def context_like(shared: Shared, owner: type) -> ssl.SSLContext:
-    """For a library whose factory loads the CAs, and so cannot be called for each client."""
-    context = _plain(shared.context)(shared.context.protocol)
-    for name in _ATTRIBUTES:
-        value = getattr(shared.context, name, None)
-        if getattr(context, name, None) != value:
-            setattr(context, name, value)
-    handle = Handle(owner)
-    handle.shared = shared
-    _count(shared)
-    attach(context, handle)
-    return context
-
-
-def attach(context: ssl.SSLContext, handle: Handle) -> None:
-    base: type = type(context)
-    vars(context)["_cachedssl_handle"] = handle
-    context.__class__ = _class_with_handle(base)
-
-
-def _count(shared: Shared) -> None:
-    if shared.lookup.is_hit:
-        events.load_saved(shared.lookup.cached.seconds)
-
-
-def _plain(context: ssl.SSLContext) -> type[ssl.SSLContext]:
-    cls = type(context)
-    return cls.__bases__[0] if cls.__module__.startswith("cachedssl.") else cls
-
-
-def _handle_of(context: ssl.SSLContext) -> Handle:
-    handle: Handle = vars(context)["_cachedssl_handle"]
-    return handle
-
-
-# Derived when a context is made, never at import: gevent replaces the base class.
-@functools.lru_cache(maxsize=8)
-def _class_with_handle(base: type) -> type[ssl.SSLContext]:
-    def set_attribute(self: ssl.SSLContext, name: str, value: object) -> None:
-        if name not in _ATTRIBUTES or getattr(self, name, _UNSET) != value:
-            _handle_of(self).call_privately(self, "__setattr__", name, value)
-
-    members: dict[str, object] = {"__slots__": (), "__module__": __name__}
-    members["__setattr__"] = set_attribute
-    for name in dir(base):
-        value = getattr(base, name, None)
-        if not name.startswith("__") and callable(value) and not isinstance(value, type):
-            members[name] = _method(name)
-    return type(base.__name__, (base,), members)
-
-
-def _method(name: str) -> Callable[..., object]:
-    """Any method that the handle does not know is called on a private context."""
-
-    def method(self: ssl.SSLContext, *args: Any, **kwargs: Any) -> object:
-        handle = _handle_of(self)
-        if name in ("wrap_socket", "wrap_bio"):
-            return handle.wrap(self, name, *args, **kwargs)
-        if name in ("set_alpn_protocols", "load_verify_locations", "load_cert_chain"):
-            return getattr(handle, name)(self, *args, **kwargs)
-        if name == "_set_alpn_protocols":  # The ssl module's set_alpn_protocols ends here.
-            return getattr(_plain(self), name)(self, *args, **kwargs)
-        return handle.call_privately(self, name, *args, **kwargs)
-
-    return method

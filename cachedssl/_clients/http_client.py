@@ -5,6 +5,7 @@ The ssl module's own factory is not hooked, since programs call it, keep it and 
 
 from __future__ import annotations
 
+import functools
 import ssl
 import sys
 from types import ModuleType
@@ -16,50 +17,51 @@ from .._tls.settings import Identity, TLSSettings
 from . import seams, state
 from .builder import Factory
 from .handle import context_like, identity_of
-from .shared import find_shared
+from .shared import find_trust
 
 _CREATE_HTTPS_CONTEXT = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
 
 
 def hooks(module: ModuleType) -> list[Hook]:
     if hasattr(module, "_create_https_context"):
-        return [Hook(module, "_create_https_context", _wrap_factory)]
+        return [Hook(module, "_create_https_context", functools.partial(_wrap_factory, module))]
     if sys.version_info < (3, 12):
         for cls in module.HTTPConnection.__subclasses__():  # Mocks replace the name.
             if (cls.__module__, cls.__name__) == ("http.client", "HTTPSConnection"):
-                return [Hook(cls, "__init__", _wrap_init)]
+                return [Hook(cls, "__init__", functools.partial(_wrap_init, module))]
     seams.left_alone(seams.unexpected("http.client"), "http.client")
     return []
 
 
-def _wrap_factory(original: Function) -> Function:
+def _wrap_factory(module: ModuleType, original: Function) -> Function:
     def hook(http_version: int) -> object:
-        if not state.is_on or _loads_nothing():
+        if not state.is_on or _loads_nothing(module):
             return original(http_version)
-        owner = sys.modules["http.client"].HTTPSConnection
         try:
             name = "_create_https_context"
-            factory = seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
-            return _context(owner, (factory,), (http_version,), _alpn(http_version), None)
+            create = seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
+            factory = _factory(module, create, http_version, _alpn(http_version))
+            return _context(factory, module.HTTPSConnection, None)
         except ContextError as error:
-            seams.left_alone(error, owner)
+            seams.left_alone(error, "http.client")
         return original(http_version)
 
     return hook
 
 
-def _wrap_init(original: Function) -> Function:
+def _wrap_init(module: ModuleType, original: Function) -> Function:
     """Up to Python 3.11, the constructor calls the ssl module's factory itself."""
 
     def hook(self: Any, *args: Any, **kwargs: Any) -> None:
-        if state.is_on and kwargs.get("context") is None and not _loads_nothing():
+        if state.is_on and kwargs.get("context") is None and not _loads_nothing(module):
             try:
                 init = seams.require_stock(original, "HTTPSConnection.__init__", "http.client")
                 given = seams.by_name(init, args, kwargs)
                 identity = identity_of(given.get("cert_file"), given.get("key_file"))
                 sets_alpn = "set_alpn_protocols" in init.__code__.co_names  # From 3.10.
                 alpn = _alpn(self._http_vsn) if sets_alpn else ()
-                kwargs["context"] = _context(type(self), (_set_up,), (), alpn, identity)
+                factory = _factory(module, _set_up, module.ssl.create_default_context, alpn)
+                kwargs["context"] = _context(factory, type(self), identity)
             except ContextError as error:
                 seams.left_alone(error, type(self))
         bind(original, self)(*args, **kwargs)
@@ -67,17 +69,17 @@ def _wrap_init(original: Function) -> Function:
     return hook
 
 
-def _set_up() -> ssl.SSLContext:
+def _set_up(create_default_context: Function) -> object:
     """What that constructor does with the ssl module's context, apart from ALPN."""
-    context = ssl.create_default_context()
+    context = create_default_context()
     if context.post_handshake_auth is not None:
         context.post_handshake_auth = True
     return context
 
 
-def _loads_nothing() -> bool:
+def _loads_nothing(module: ModuleType) -> bool:
     """PEP 476's way to turn the checks off."""
-    factory = ssl._create_default_https_context
+    factory = module.ssl._create_default_https_context
     return module_of(factory) == "ssl" and factory.__name__ == "_create_unverified_context"
 
 
@@ -85,21 +87,21 @@ def _alpn(http_version: int) -> tuple[str, ...]:
     return ("http/1.1",) if http_version == 11 else ()
 
 
-def _context(
-    owner: type,
-    functions: tuple[Function, ...],
-    arguments: tuple[object, ...],
-    alpn: tuple[str, ...],
-    identity: Identity | None,
-) -> ssl.SSLContext:
-    create_default_context = seams.default_context_factory()
-    if ssl._create_default_https_context is not create_default_context:
+def _factory(
+    module: ModuleType, create: Function, argument: object, alpn: tuple[str, ...]
+) -> Factory:
+    create_default_context = seams.default_context_factory(module.ssl)
+    if module.ssl._create_default_https_context is not create_default_context:
         reason = "other code has replaced ssl._create_default_https_context"
         raise Uncacheable(reason, REMOVE_THE_PATCH)
-    functions = (*functions, create_default_context)
-    factory = Factory("http.client", functions, arguments, alpn, seams.hidden_inputs(functions))
+    functions = (create, create_default_context)
+    inputs = seams.hidden_inputs(functions)
+    return Factory("http.client", module.ssl.SSLContext, functions, (argument,), alpn, inputs)
+
+
+def _context(factory: Factory, owner: type, identity: Identity | None) -> ssl.SSLContext:
     settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
-    context = context_like(find_shared(settings, factory), owner)
-    if alpn:
-        context.set_alpn_protocols(alpn)
+    context = context_like(find_trust(settings, factory), owner)
+    if factory.alpn:
+        context.set_alpn_protocols(factory.alpn)
     return context

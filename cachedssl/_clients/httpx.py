@@ -11,18 +11,17 @@ import importlib
 import os
 import platform
 import ssl
-import sys
 import warnings
 from types import ModuleType
 from typing import Any, Mapping
 
 from .._errors import ContextError, Uncacheable
-from .._patches import Function, Hook, bind
+from .._patches import Function, Hook, bind, global_of
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
 from .builder import Factory
 from .handle import context_like, identity_of
-from .shared import find_shared
+from .shared import find_trust
 
 _CREATE_SSL_CONTEXT = """
     ssl warnings certifi httpcore2 os environ get SSL_CERT_FILE SSL_CERT_DIR where path isdir
@@ -73,7 +72,8 @@ def _context(
 ) -> ssl.SSLContext | None:
     """None if there is no load to save."""
     create = _known_factory(package, init)
-    functions: tuple[Function, ...] = (create, seams.default_context_factory())
+    its_ssl = importlib.import_module("ssl")  # The factory imports it anew at each call.
+    functions: tuple[Function, ...] = (create, seams.default_context_factory(its_ssl))
     if package == "httpx2":
         default = getattr(importlib.import_module("httpcore2"), "default_ssl_context", None)
         name, module = "default_ssl_context", "httpcore2._ssl"
@@ -82,23 +82,23 @@ def _context(
     trust_env = bool(given.get("trust_env", True))
     if isinstance(verify, str) and cert:  # httpx ignores it and httpx2 raises, but only for a path.
         raise Uncacheable("verify= is a path, and cert= is given too", "Pass verify= a context.")
+    inputs = seams.hidden_inputs(functions)  # First, so that any later change is noticed.
     paths = _ca_paths(package, verify, trust_env)
     if not paths:
         return None
 
     arguments = (verify, None, trust_env)
     alpn = _alpn(package, given)
-    factory = Factory(package, functions, arguments, alpn, seams.hidden_inputs(functions))
-    shared = find_shared(TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert)), factory)
-    if isinstance(verify, str) and shared.lookup.is_hit:
+    factory = Factory(package, its_ssl.SSLContext, functions, arguments, alpn, inputs)
+    trust = find_trust(TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert)), factory)
+    if isinstance(verify, str) and trust.lookup.is_hit:
         _warn_as_on_a_miss(create)
-    return context_like(shared, owner)
+    return context_like(trust, owner)
 
 
 def _known_factory(package: str, init: Function) -> Function:
-    transports = sys.modules[f"{package}._transports.default"]
     name = "create_ssl_context"
-    found = getattr(transports, name, None)
+    found = global_of(init, name)
     create = seams.require_known(found, name, f"{package}._config", _CREATE_SSL_CONTEXT)
     if seams.parameters(create) != _PARAMETERS[1:4] or name not in init.__code__.co_names:
         raise seams.unexpected(f"{package}'s {name}")

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import ssl
-import sys
-from typing import Iterable, Mapping
+from typing import Any, Iterable, Mapping
 
 from .._errors import (
     REMOVE_THE_PATCH,
@@ -14,10 +12,8 @@ from .._errors import (
     Uncacheable,
     does_not_load,
 )
-from .._patches import STANDARD_CONTEXTS, Function, module_of, unhooked
+from .._patches import STANDARD_CONTEXTS, Function, global_of, module_of, unhooked
 from .._reporting import events
-
-_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
 
 
 def unexpected(name: str) -> Uncacheable:
@@ -54,7 +50,8 @@ def require_standard(context_class: type) -> None:
         raise Uncacheable(f"{context_class.__module__} has replaced SSLContext", REMOVE_THE_PATCH)
 
 
-def default_context_factory() -> Function:
+def default_context_factory(ssl: Any) -> Function:
+    """`ssl` is the module that the library uses, which may be a later copy than ours."""
     require_standard(ssl.SSLContext)
     return require_stock(ssl.create_default_context, "create_default_context", "ssl")
 
@@ -74,14 +71,12 @@ def by_name(
 def hidden_inputs(functions: tuple[Function, ...]) -> tuple[object, ...]:
     """Everything but arguments and files that can shape the context which `functions` make."""
     key_log = os.environ.get("SSLKEYLOGFILE")
-    inputs: list[object] = [key_log and os.path.abspath(key_log), ssl.SSLContext]
-    inputs.append(bool(os.environ.get("SSL_CERT_FILE")))  # It also picks httpx2's way to build.
-    inputs += [getattr(ssl.SSLContext, name) for name in _LOADERS]
+    inputs: list[object] = [key_log and os.path.abspath(key_log)]
+    inputs += [os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")]
     for function in functions:
-        module = sys.modules.get(module_of(function))
         inputs.append(function.__defaults__)
         for name in function.__code__.co_names:
-            value = getattr(module, name, None)
+            value = global_of(function, name)
             inputs.append(tuple(value) if isinstance(value, list) else value)
     return tuple(inputs)
 

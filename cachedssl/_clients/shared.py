@@ -1,38 +1,39 @@
-"""Finds the shared context for one client, and gives that client its CAs if it stops sharing."""
+"""Finds the cached context for one client, and gives that client its CAs if it needs its own."""
 
 from __future__ import annotations
 
 import os
 import ssl
-from collections import OrderedDict
-from contextlib import ExitStack
-from typing import Callable, NamedTuple
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from .._errors import Uncacheable
-from .._locking import remember
+from .._patches import Function, bind
 from .._tls.cache import Lookup, default_cache
-from .._tls.disk import is_refusal
 from .._tls.files import Files, snapshot
 from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
 from . import state
-from .builder import Factory, ForeignCA, loaded_into
-
-# Trying these again would cost a load of ours before each of the library's.
-_foreign: OrderedDict[object, None] = OrderedDict()
+from .builder import Factory, Ingredients
 
 
-class Shared(NamedTuple):
+class CachedTrust(NamedTuple):
     """A frozen context, and what it stands for."""
 
     lookup: Lookup
     settings: TLSSettings
     files: Files
     factory: Factory
+    loader: Function  # load_verify_locations, as it was when the library would have called it.
 
     @property
     def context(self) -> ssl.SSLContext:
         return self.lookup.cached.context
+
+    @property
+    def ingredients(self) -> Ingredients:
+        found: Ingredients = vars(self.context)["_cachedssl_ingredients"]
+        return found
 
     def is_current(self, *paths: object) -> bool:
         """Whether those of its files still hold what it was made from."""
@@ -41,40 +42,29 @@ class Shared(NamedTuple):
                 return False
         return True
 
-    def has_current_directories(self) -> bool:
-        """OpenSSL reads those during a handshake, so a client must see them as they are now."""
-        return self.is_current(*loaded_into(self.context).directories)
+    def new_context(self) -> ssl.SSLContext:
+        """Like the cached one, but empty."""
+        context: ssl.SSLContext = self.factory.context_class(self.context.protocol)
+        for name, value in self.ingredients.attributes.items():
+            if getattr(context, name) != value:
+                with suppress(AttributeError):  # Read-only. The client will then load for itself.
+                    setattr(context, name, value)
+        return context
 
-    def load_again(self, load_verify_locations: Callable[..., None]) -> None:
-        """Its CAs as they were when the library would have loaded them, whatever changed since."""
-        loaded = loaded_into(self.context)
-        capath = os.pathsep.join(loaded.directories) or None
-        if loaded.bundle is not None:
-            try:
-                with ExitStack() as stack:
-                    load_verify_locations(path_to_public(loaded.bundle, stack), capath)
-                return
-            except OSError as error:
-                # OpenSSL passes over a system store that is empty or damaged.
-                if not (self.settings.system_store and is_refusal(error)):
-                    raise
-        if capath is not None:
-            load_verify_locations(None, capath)
+    def load_into(self, context: ssl.SSLContext) -> None:
+        """The CAs as they were when the library would have loaded them, whatever changed since."""
+        _, bundle, directories = self.ingredients
+        with ExitStack() as stack:
+            cafile = path_to_public(bundle, stack) if bundle else None
+            if cafile or directories:
+                bind(self.loader, context)(cafile, os.pathsep.join(directories) or None)
 
 
-def find_shared(settings: TLSSettings, factory: Factory) -> Shared:
+def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
     """Raises ContextError if the client has to load for itself."""
-    cache = state.cache or default_cache
     files = settings.snapshots()
-    content = settings.key(files)
-    attempt = (cache._store.generation, content, factory)
-    if attempt in _foreign:
-        raise ForeignCA
-    try:
-        lookup = cache._get(settings, factory, may_repair=False)
-    except ForeignCA:
-        remember(_foreign, attempt, None, limit=16)
-        raise
-    if lookup.cached.key is None or lookup.cached.key.content != content:
+    lookup = (state.cache or default_cache)._get(settings, factory, may_repair=False)
+    if lookup.cached.key is None or lookup.cached.key.content != settings.key(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
-    return Shared(lookup, settings, files, factory)
+    loader = factory.context_class.load_verify_locations
+    return CachedTrust(lookup, settings, files, factory, loader)

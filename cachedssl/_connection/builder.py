@@ -21,6 +21,10 @@ class Urllib3Builder(NamedTuple):
     check_hostname: bool
     library: str = "urllib3"
 
+    @property
+    def context_class(self) -> type:
+        return self.environment.context_class
+
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         context = _new_context(settings)
         frozen.record_writes(context, self.environment.alpn)
@@ -35,21 +39,18 @@ class Urllib3Builder(NamedTuple):
         return self.environment == now._replace(alpn=self.environment.alpn)
 
     def build_uncached(self, settings: TLSSettings) -> ssl.SSLContext:
-        """A context for one user. It is read-only if its class allows that."""
+        """A context for one user alone."""
         files = settings.snapshots()
         for file in files.values():
             if file.problem is None or file.path in settings.system_store:
                 continue
             if not isinstance(file.problem, Unshareable):
                 raise file.problem
-        if _compat.is_shareable(self.environment.context_class):
-            built = self.build(settings, files, may_repair=True)
-        else:
-            context = _new_context(settings)
-            if self.environment.alpn:
-                context.set_alpn_protocols(self.environment.alpn)
-            built = fill(context, settings, files, may_repair=True)
-            context.check_hostname = self.check_hostname
+        context = _new_context(settings)
+        if self.environment.alpn:
+            context.set_alpn_protocols(self.environment.alpn)
+        built = fill(context, settings, files, may_repair=True)
+        context.check_hostname = self.check_hostname
         events.loaded_uncached()
         events.files_repaired(built.cas.repaired)
         return built.context

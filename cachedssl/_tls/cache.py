@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import time
+import os
 from typing import NamedTuple, Protocol
 
-from .._errors import BadFile, ContextError, MissingFile, Uncacheable
-from .._locking import lock, single_flight
+from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, MissingFile, Uncacheable, Unshareable
+from .._locking import Patience, lock, remember, single_flight
+from .._patches import CA_LOADERS, ca_loaders, replaced_members
 from .._reporting import events
 from . import files as _files
 from .context import BuiltContext
@@ -15,7 +16,6 @@ from .settings import ContentKey, TLSSettings
 from .store import CachedContext, ContextKey, Store
 
 _RETRY_SECONDS = 0.1
-_RETRY_PAUSE_SECONDS = 0.01
 
 
 class Builder(Protocol):
@@ -24,6 +24,9 @@ class Builder(Protocol):
     @property
     def library(self) -> str:
         """Its name, for the report."""
+
+    @property
+    def context_class(self) -> type: ...
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         """A frozen context."""
@@ -73,23 +76,20 @@ class ContextCache:
     def _get(self, settings: TLSSettings, builder: Builder, may_repair: bool) -> Lookup:
         """The context for what the files hold now. With `may_repair`, it waits out a rewrite."""
         store = self._store
-        deadline = time.monotonic() + (_RETRY_SECONDS if may_repair else 0)
+        patience = Patience(_RETRY_SECONDS if may_repair else 0)
         while True:
-            is_last_try = time.monotonic() >= deadline
             files: Files = {}
             try:
                 files = settings.snapshots()
                 lookup = _find_or_build(store, settings, builder, files, may_repair)
             except BadFile as error:
-                if is_last_try:
-                    raise
-                if not store.has_loaded(error.paths) and not _files.have_changed(files):
-                    raise
-                time.sleep(_RETRY_PAUSE_SECONDS)
-                continue
+                may_pass = store.has_loaded(error.paths) or _files.have_changed(files)
+                if may_pass and patience.pause():
+                    continue
+                raise
             if lookup.cached.is_repaired and not may_repair:
                 raise ContextError("OpenSSL refuses the CA bundle")
-            if lookup.cached.key or is_last_try:  # If the files keep changing, use it uncached.
+            if lookup.cached.key or not patience.pause():  # If files keep changing, it is not kept.
                 return lookup
 
 
@@ -100,24 +100,38 @@ class Lookup(NamedTuple):
 
 def snapshots_after_any_rewrite(settings: TLSSettings) -> Files:
     """Gives a file that was there before a moment to come back."""
-    deadline = time.monotonic() + _RETRY_SECONDS
+    patience = Patience(_RETRY_SECONDS)
     while True:
         try:
             return settings.snapshots()
         except MissingFile as error:
-            if time.monotonic() >= deadline or not _files.was_readable(error.paths[0]):
+            if not _files.was_readable(error.paths[0]) or not patience.pause():
                 raise
-        time.sleep(_RETRY_PAUSE_SECONDS)
+
+
+def require_unpatched(context_class: type) -> None:
+    """A patch may do something else each time that it runs, or write to the context."""
+    replaced = replaced_members(context_class).difference(CA_LOADERS)
+    if replaced:
+        reason = f"other code has replaced SSLContext.{min(replaced)}"
+        raise Unshareable(reason, REMOVE_THE_PATCH, is_process_wide=True)
 
 
 def _find_or_build(
     store: Store, settings: TLSSettings, builder: Builder, files: Files, may_repair: bool
 ) -> Lookup:
     _require_readable(settings, files)
-    key = ContextKey(settings.key(files), builder)
+    require_unpatched(builder.context_class)
+    key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
     cached = store.find(key, settings, files)
     if cached is not None:
         return Lookup(cached, is_hit=True)
+
+    def key_still_holds() -> bool:
+        require_unpatched(builder.context_class)
+        if key.loaders != ca_loaders(builder.context_class):
+            return False
+        return builder.is_in_force() and not _files.have_changed(files)
 
     def build() -> tuple[CachedContext, events.Load | None]:
         cached = store.find(key, settings, files)  # Another thread may have just built it.
@@ -126,10 +140,17 @@ def _find_or_build(
         store.count_miss()
         for file in files.values():
             file.wait_until_settled()
-        built = builder.build(settings, files, may_repair)
-        is_sound = builder.is_in_force() and not _files.have_changed(files)
-        return store.add(built, key if is_sound else None, settings, files)
+        try:
+            built = builder.build(settings, files, may_repair)
+        except Unshareable as reason:
+            if key_still_holds():
+                remember(store.unshareable, key, (str(reason), reason.remedy), limit=16)
+            raise
+        return store.add(built, key if key_still_holds() else None, settings, files)
 
+    refusal = store.unshareable.get(key)
+    if refusal is not None:
+        raise Unshareable(*refusal)
     cached, load = single_flight((store, key), build)
     if load is not None:
         events.context_built(load, _variant(store, key.content, builder))
@@ -155,6 +176,11 @@ def _require_readable(settings: TLSSettings, files: Files) -> None:
             raise file.problem
         if not isinstance(file.problem, MissingFile):  # OpenSSL passes over what is missing.
             raise Uncacheable("the system store cannot be read", "Check SSL_CERT_FILE.")
+    # OpenSSL also takes a file or a URI there, which it reads during handshakes.
+    for path in filter(None, settings.system_store[1:]):
+        is_absent = files[path].problem is not None and os.path.isabs(path)
+        if not (files[path].is_directory or is_absent):
+            raise Unshareable("SSL_CERT_DIR names what is not a directory", "Correct it.")
 
 
 default_cache = ContextCache()

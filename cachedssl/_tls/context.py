@@ -6,9 +6,11 @@ import ssl
 from typing import NamedTuple
 
 from .._errors import ContextError, TooWeak
+from .._patches import replaced_members
 from .._reporting.events import CALoad
-from . import identity, trust
+from . import frozen, identity, trust
 from .files import Files, digest_of
+from .openssl import TrustStore
 from .settings import Configure, TLSSettings
 
 
@@ -28,7 +30,11 @@ def fill(
         if settings.configure is None:
             raise
         client_chain = None  # configure= may lower the security level.
-    cas = trust.load(context, settings, files, may_repair)
+    store = TrustStore(context)
+    cas = trust.load(store, settings, files, may_repair)
+    is_to_be_cached = frozen.is_ours(context) and cas.certificate_count is not None
+    if is_to_be_cached and replaced_members(type(context).__bases__[0]):  # A loader is wrapped.
+        store.require_exact()
     if settings.configure is not None:
         _configure(context, settings.configure.function)
     if client_chain is None:

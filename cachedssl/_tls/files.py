@@ -31,7 +31,7 @@ class Snapshot:
     digest = ""
     problem: ContextError | None = None  # Why it cannot be loaded into a cached context.
     settled_at = 0.0
-    expires_at = 0.0
+    hashed_at = float("-inf")
 
     def __init__(self, path: str, status: os.stat_result | None) -> None:
         self.path = path
@@ -49,14 +49,14 @@ class Snapshot:
         status = disk.status_of(self.path)
         if self.problem or status is None or _signature(status) != self.signature:
             return False
-        if now < self.expires_at:
+        if 0 < now - self.hashed_at < _RECHECK_SECONDS:  # A clock that has stopped proves nothing.
             return True
         if now < self.settled_at or self.is_directory:
             return False
         data = disk.read_quickly(self.path, self.size + 1)
         if data is None or digest_of(data) != self.digest:
             return False
-        self.expires_at = now + _RECHECK_SECONDS
+        self.hashed_at = now
         return True
 
     def has_changed(self) -> bool:
@@ -68,7 +68,7 @@ class Snapshot:
         """After this, any write changes the signature."""
         seconds = self.settled_at - time.monotonic()
         if seconds > 0:
-            time.sleep(seconds)
+            time.sleep(min(seconds, _TICK_SECONDS))
 
     def name_to_load(self) -> str:
         return names.resolve(self.path, self.is_directory) or self.path
@@ -150,9 +150,9 @@ def _take(path: str) -> Snapshot:
     if abs(time.time() - written_at) < _TICK_SECONDS:
         file.settled_at = time.monotonic() + _TICK_SECONDS
     elif file.is_directory:  # On a slow file system, the look itself can take longer than that.
-        file.expires_at = time.monotonic() + _RECHECK_SECONDS
+        file.hashed_at = time.monotonic()
     else:
-        file.expires_at = started + _RECHECK_SECONDS
+        file.hashed_at = started
     with lock:
         remember(_latest, path, file, limit=4096)
         if known is not None and known.digest != file.digest:

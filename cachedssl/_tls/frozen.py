@@ -60,8 +60,8 @@ def freeze(context: ssl.SSLContext, ca_digests: set[str]) -> None:
 
 
 def is_ours(context: object) -> bool:
-    """Whether cachedssl made its class, which then accounts for its own loads."""
-    return type(context).__module__.startswith("cachedssl.")
+    """Whether cachedssl stands behind its methods, which then account for their own loads."""
+    return hasattr(context, "_cachedssl")
 
 
 # Derived when a context is built, never at import: gevent replaces the base class.

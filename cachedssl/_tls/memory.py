@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from contextlib import ExitStack, suppress
@@ -33,7 +34,7 @@ def temporary_file(data: bytes, stack: ExitStack) -> str:
     import tempfile
 
     path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.pem")
-    with open(path, "wb") as file:
+    with io.BufferedWriter(io.FileIO(path, "w")) as file:
         file.write(data)
     return path
 
@@ -47,7 +48,7 @@ def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
         if error.errno is None:  # A signal handler raised it.
             raise
         return None  # Some sandboxes forbid it.
-    file = stack.enter_context(open(descriptor, "wb"))  # noqa: SIM115
+    file = stack.enter_context(io.BufferedWriter(io.FileIO(descriptor, "w")))
     file.write(data)
     file.seek(0)
     return descriptor
@@ -56,7 +57,7 @@ def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
 def _in_a_pipe(data: bytes, stack: ExitStack) -> int | None:
     reader, writer = os.pipe()
     stack.callback(os.close, reader)
-    with open(writer, "wb", buffering=0) as file:
+    with io.FileIO(writer, "w") as file:
         if sys.platform == "linux" and len(data) > 65536:
             import fcntl
 

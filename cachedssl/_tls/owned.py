@@ -11,6 +11,7 @@ import ssl
 from weakref import WeakKeyDictionary
 
 from .._locking import lock, single_flight
+from .._patches import ca_loaders
 from .._reporting import events
 from .files import Snapshot, snapshot
 
@@ -33,7 +34,7 @@ def load_once(
     if isinstance(cadata, bytearray):
         cadata = bytes(cadata)
     # OpenSSL keeps only a directory's name, and reads the entries during handshakes.
-    content = (file and file.digest, capath, cadata)
+    content = (file and file.digest, capath, cadata, ca_loaders(type(context)))
     with lock:
         held = _held.setdefault(context, {})
 

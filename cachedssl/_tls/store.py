@@ -17,6 +17,7 @@ from .settings import ContentKey, TLSSettings
 class ContextKey(NamedTuple):
     content: ContentKey
     builder: object
+    loaders: tuple[object, ...]  # What a wrapper around one does must end with that wrapper.
 
 
 class CachedContext(NamedTuple):
@@ -37,6 +38,8 @@ class Store:
         self.misses = 0
         self.generation = object()  # Connections from before a cache_clear are not used again.
         self.contexts: OrderedDict[ContextKey, CachedContext] = OrderedDict()
+        # Trying these again would cost a load of ours before each of the library's.
+        self.unshareable: OrderedDict[ContextKey, tuple[str, str]] = OrderedDict()
         # What the files of the latest settings held when they last loaded.
         self._files: OrderedDict[TLSSettings, tuple[Files, ContentKey]] = OrderedDict()
         self._evicted: OrderedDict[int, None] = OrderedDict()  # Hashes of keys.

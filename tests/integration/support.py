@@ -6,11 +6,11 @@ from ..support import without_coverage
 
 
 @contextmanager
-def gunicorn(python, arguments, env, home, log=None):
-    """Yields its URL."""
+def web_server(command, env, home, log=None):
+    """Yields its URL. `{fd}` in the command stands for the socket that it is to listen on."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         process = subprocess.Popen(
-            [*python, "-m", "gunicorn", f"--bind=fd://{listener.fileno()}", *arguments],
+            [part.format(fd=listener.fileno()) for part in command],
             env={**without_coverage(), **env, "HOME": str(home)},
             pass_fds=[listener.fileno()],
             stderr=log,
@@ -20,3 +20,7 @@ def gunicorn(python, arguments, env, home, log=None):
         finally:
             process.terminate()
             process.wait(60)
+
+
+def gunicorn(python, arguments, env, home, log=None):
+    return web_server([*python, "-m", "gunicorn", "--bind=fd://{fd}", *arguments], env, home, log)

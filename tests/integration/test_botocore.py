@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import sys
 
 import boto3
 import botocore.httpsession
@@ -12,7 +13,7 @@ import cachedssl
 from cachedssl._reporting import counts
 
 from ..clients import EveryClient, as_plain, is_success, verdict
-from ..support import collect_garbage, pem, said, together, unverified
+from ..support import collect_garbage, outcome, pem, said, together, unverified
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -124,3 +125,52 @@ def test_without_the_option_the_report_names_it(new, server, caplog):
     assert "nothing to save" not in text
     (message,) = said(caplog)
     assert "other_clients=True" in message
+
+
+def test_an_identity_that_is_replaced_as_it_loads_is_the_one_sent(new, server, client_ca, write):
+    def replace(frame, event, function):
+        if event == "c_call" and function.__name__ == "load_cert_chain" and frame_is_ours(frame):
+            sys.setprofile(None)
+            save("bob")
+
+    def frame_is_ours(frame):
+        return "_clients" in frame.f_code.co_filename
+
+    def save(name):
+        return write(client_ca.issue_cert(name).private_key_and_cert_chain_pem.bytes(), "id.pem")
+
+    cachedssl.install(other_clients=True)
+    client = new(server, client_cert=save("alice"))
+    sys.setprofile(replace)
+    try:
+        assert client.get()["client"] == "bob"
+    finally:
+        sys.setprofile(None)
+
+
+def test_a_password_reaches_openssl(new, server, bundle, identity):
+    def scenario():
+        client = new(server, client_cert=alice)
+        client.get()
+        return outcome(client.context.load_cert_chain, *alice, password=1234)
+
+    alice = identity("alice")
+    assert as_plain(scenario) == "TypeError"
+
+
+@pytest.mark.parametrize("first", ["other CAs", "a write"])
+def test_a_load_that_another_thread_overtakes_is_not_lost(
+    first, new, server, other_server, other_bundle, loads
+):
+    def overtake(source):
+        if len(loads) == 1:
+            together(1, lambda _: changes[first](client.context))
+
+    changes = {
+        "other CAs": lambda context: context.load_verify_locations(other_bundle),
+        "a write": lambda context: context.set_ciphers("DEFAULT"),
+    }
+    cachedssl.install(other_clients=True)
+    client, loads.before = new(server), overtake
+    assert is_success(verdict(client.get))
+    assert len(client.context.get_ca_certs()) == (2 if first == "other CAs" else 1)

@@ -3,7 +3,9 @@
 import asyncio
 import importlib
 import json
+import os
 import ssl
+import sys
 import threading
 import warnings
 
@@ -12,8 +14,8 @@ import pytest
 
 import cachedssl
 
-from ..clients import EveryClient, as_plain, is_success, verdict
-from ..support import encrypted_key
+from ..clients import EveryClient, as_plain, is_plain, is_success, verdict
+from ..support import encrypted_key, self_signed
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:`(verify=<str>|cert=...)` is deprecated"),
@@ -63,7 +65,7 @@ def test_each_way_to_name_the_trust(new, server, other_server, other_bundle, oth
 
     verdicts = "".join("y" if is_success(result) else "n" for result in as_plain(scenario))
     assert verdicts == "yn" + "ny" + "ny" + "yy" + "ny" + "nn" + "yn" + "yn"
-    assert type(own) is ssl.SSLContext
+    assert is_plain(own)
 
 
 def test_the_environment(new, server, other_server, other_ca, hashed, bundle, monkeypatch):
@@ -82,6 +84,34 @@ def test_the_environment(new, server, other_server, other_ca, hashed, bundle, mo
         return [*results, trusted()]
 
     assert as_plain(scenario) == [[True, False], [False, False], [False, True], [False, False]]
+
+
+@pytest.mark.parametrize("is_put_back_at_once", [False, True])
+def test_a_variable_that_changes_under_the_library_poisons_nothing(
+    new, is_put_back_at_once, serve, write, bundle, monkeypatch
+):
+    def get(environ, name):
+        callers = {sys._getframe(depth).f_code.co_name for depth in (1, 2)}
+        if (
+            name == "SSL_CERT_FILE"
+            and swaps
+            and callers & {"create_ssl_context", "default_ssl_context"}
+        ):
+            if is_put_back_at_once:
+                return swaps[0]
+            os.environ[name] = swaps[0]
+        return stock(environ, name)
+
+    right, wrong = self_signed(), self_signed()
+    write(right.cert_chain_pems[0].bytes(), "bundle.pem")
+    stock, swaps = type(os.environ).__getitem__, [write(wrong.cert_chain_pems[0].bytes())]
+    servers = serve(right), serve(wrong)
+    monkeypatch.setattr(type(os.environ), "__getitem__", get)
+    cachedssl.install(other_clients=True)
+    assert is_success(verdict(new(servers[1]).get))
+    swaps.clear()
+    os.environ["SSL_CERT_FILE"] = bundle
+    assert [is_success(verdict(new(each).get)) for each in servers] == [True, False]
 
 
 def test_the_default_trust_loads_once(library, loads):
@@ -194,7 +224,7 @@ def test_no_load_moves_into_the_event_loop(library, server, bundle, loads, monke
 
 def test_the_public_factory_is_left_alone(library):
     with cachedssl.install(other_clients=True):
-        assert type(library.create_ssl_context()) is ssl.SSLContext
+        assert is_plain(library.create_ssl_context())
 
 
 @pytest.mark.parametrize("seam", ["create_ssl_context", "__init__"])
@@ -231,7 +261,7 @@ def test_a_version_that_reads_something_new_is_left_alone(library, other_bundle,
     monkeypatch.setattr(library._transports.default, *newer.popitem())
     monkeypatch.setenv("HTTPX_CA", other_bundle)
     with cachedssl.install(other_clients=True):
-        assert type(library.HTTPTransport()._pool._ssl_context) is ssl.SSLContext
+        assert is_plain(library.HTTPTransport()._pool._ssl_context)
     assert f"{library.__name__}._config's create_ssl_context is not as" in str(cachedssl.report())
 
 

@@ -1,0 +1,84 @@
+"""Inside other programs: a FastAPI service, and tests that stop the clock or unload modules."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import freezegun
+import pytest
+import requests
+
+from ..support import ROOT, eventually, trusts
+from .support import web_server
+
+
+def test_a_service_with_a_full_thread_pool_gives_the_same_answers(
+    server, other_server, bundle, tmp_path
+):
+    def answers(*launcher):
+        def ask(path, **query):
+            return requests.get(f"{url}/{path}", params=query, timeout=100).json()
+
+        def each_call(kind):
+            paths = [f"{kind}/{name}" for name in ("requests", "httpx", "boto3")]
+            return [ask(path, url=each.ip_url) for path in paths for each in (server, other_server)]
+
+        command = [sys.executable, *launcher, "-m", "uvicorn", "--fd={fd}", f"--app-dir={ROOT}"]
+        command += ["--log-level=warning", "tests.integration.service:app"]
+        env = {"SSL_CERT_FILE": bundle, "REQUESTS_CA_BUNDLE": bundle}
+        with web_server(command, env, tmp_path) as url, ThreadPoolExecutor(40) as pool:
+            found = each_call("sync")
+            held = [pool.submit(ask, "hold") for _ in range(40)]
+            assert eventually(lambda: ask("state")["free threads"] == 0)
+            found += each_call("async")
+            ask("release")
+            assert all(future.result() for future in held)
+            return found, ask("state")["loads"]
+
+    plain, _ = answers()
+    assert plain == [200, "SSLError", 200, "ConnectError", 200, "SSLError"] * 2
+    assert answers("-m", "cachedssl", "--other-clients") == (plain, 3)
+
+
+@pytest.mark.timeout(60)
+def test_freezegun(session, server, bundle):
+    with freezegun.freeze_time():
+        assert trusts(session, server.url, verify=bundle)
+        os.truncate(bundle, 99)
+        assert not trusts(session, server.url, verify=bundle)
+
+
+@pytest.mark.parametrize("library", ["httpx", "httpx2"])
+def test_a_library_that_is_no_longer_in_sys_modules(library, script, bundle):
+    script(
+        f"""
+        import sys, cachedssl
+        from unittest import mock
+        cachedssl.install(other_clients=True)
+        with mock.patch.dict(sys.modules):
+            import {library} as library
+        assert [library.get(URL).status_code for _ in range(3)] == [200] * 3
+        assert (cachedssl.report().loads, cachedssl.report().bypassed) == (1, {{}})
+        try:
+            library.get(OTHER_URL)
+        except library.ConnectError:
+            sys.exit(0)
+        sys.exit("an unknown CA was trusted")
+        """,
+        SSL_CERT_FILE=bundle,
+    )
+
+
+def test_botocore_that_is_no_longer_in_sys_modules(script):
+    script("""
+        import sys, cachedssl
+        from unittest import mock
+        cachedssl.install(other_clients=True)
+        with mock.patch.dict(sys.modules):
+            from botocore.awsrequest import AWSRequest
+            from botocore.httpsession import URLLib3Session
+        for _ in range(3):
+            response = URLLib3Session(verify=CA).send(AWSRequest("GET", URL).prepare())
+            assert response.status_code == 200
+        assert (cachedssl.report().loads, cachedssl.report().bypassed) == (1, {})
+    """)

@@ -1,0 +1,136 @@
+"""Nothing depends on what the program around us mocks, stops or unloads."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import requests
+
+import cachedssl
+from cachedssl import _locking
+
+from .support import FETCH, der, hashed_name, needs_posix, pem, trusts
+
+
+@pytest.mark.parametrize("data", ["text", b"bytes", ""])
+@pytest.mark.parametrize("name", ["builtins.open", "io.open"])
+def test_files_are_read_whatever_open_is(
+    name, data, session, server, other_server, ca, other_ca, bundle, other_bundle, write, identity
+):
+    session.trust_env = False  # requests itself would read .netrc.
+    repaired, alice = write(der(ca)), cachedssl.ClientCert(*identity("alice"))
+    with mock.patch(name, mock.mock_open(read_data=data)):
+        assert trusts(session, server.url, verify=bundle)
+        assert not trusts(session, server.url, verify=other_bundle)
+        assert session.get(server.url, verify=repaired, cert=alice).json()["client"] == "alice"
+        assert der(other_ca) in cachedssl.get_context(extra_ca=pem(other_ca)).get_ca_certs(True)
+
+
+def stop_the_clock(patch, when):
+    for name in ("monotonic", "time"):
+        patch.setattr(time, name, lambda: when)
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("when", [0.0, 1.7e9, 4e9])
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 99)])
+def test_a_file_that_goes_bad_under_a_stopped_clock(
+    damage, when, session, server, bundle, monkeypatch
+):
+    assert trusts(session, server.url, verify=bundle)
+    stop_the_clock(monkeypatch, when)
+    damage(bundle)
+    with pytest.raises(OSError, match=r"bundle\.pem"):
+        session.get(server.url, verify=bundle)
+
+
+@pytest.mark.timeout(30)
+def test_a_file_that_keeps_changing_under_a_stopped_clock(
+    session, server, ca, bundle, loads, monkeypatch
+):
+    stop_the_clock(monkeypatch, time.time())
+    loads.after = lambda source: Path(bundle).write_bytes(pem(ca) + b"#" * len(loads))
+    assert trusts(session, server.url, verify=bundle)
+
+
+@pytest.mark.timeout(30)
+def test_a_clock_that_jumps_back_causes_no_long_wait(session, server, ca, write, monkeypatch):
+    path = write(pem(ca))
+    with monkeypatch.context() as patch:
+        stop_the_clock(patch, os.stat(path).st_mtime)
+        assert trusts(session, server.url, verify=path)
+    with cachedssl.Session(configure=id) as other:
+        assert trusts(other, server.url, verify=path)
+
+
+def test_a_stopped_clock_hides_no_change(session, server, ca, other_ca, hashed, monkeypatch):
+    directory = hashed(ca)
+    stop_the_clock(monkeypatch, time.time())
+    assert trusts(session, server.url, verify=directory)
+    Path(directory, hashed_name(ca)).write_bytes(pem(other_ca))
+    assert not trusts(session, server.url, verify=directory)
+
+
+@needs_posix
+@pytest.mark.timeout(30)
+def test_a_signal_handler_does_not_wait_for_the_load_that_it_interrupted(
+    server, other_server, bundle, loads, monkeypatch
+):
+    def handler(*_):
+        verdicts.extend(
+            trusts(requests, each.url, verify=bundle) for each in (server, other_server)
+        )
+
+    monkeypatch.setattr(_locking, "_LOAD_PATIENCE_SECONDS", 600)
+    verdicts, previous = [], signal.signal(signal.SIGUSR1, handler)
+    loads.before = lambda source: len(loads) == 1 and signal.raise_signal(signal.SIGUSR1)
+    try:
+        with cachedssl.install():
+            assert trusts(requests, server.url, verify=bundle)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert verdicts == [True, False]
+
+
+def test_requests_that_is_no_longer_in_sys_modules(launch, bundle):
+    status, output, errors = launch(
+        f"""
+        import os, sys
+        from unittest import mock
+        with mock.patch.dict(sys.modules):
+            exec({FETCH!r})
+            requests.adapters.DEFAULT_CA_BUNDLE_PATH = os.environ.pop("REQUESTS_CA_BUNDLE")
+        print(fetch())
+        requests.get(os.environ["OTHER_URL"])
+        """
+    )
+    assert (status, output) == (1, "[1, 2, 3]\n")
+    assert "CERTIFICATE_VERIFY_FAILED" in errors
+    assert "cachedssl: 1 CA load, " in errors
+
+
+@needs_posix
+def test_libraries_that_are_unloaded_and_imported_again(launch):
+    """ddtrace does that, so that gevent patches other copies than its own."""
+    status, _, errors = launch(
+        """
+        import os, sys
+        before = set(sys.modules)
+        import http.client
+        for name in set(sys.modules) - before:
+            del sys.modules[name]
+        import ssl, urllib.request
+        for _ in range(3):
+            urllib.request.build_opener().open(os.environ["URL"]).close()
+        ssl._create_default_https_context = lambda: ssl.create_default_context(capath=".")
+        urllib.request.build_opener().open(os.environ["URL"])
+        """,
+        flags=["--other-clients", "--report"],
+    )
+    assert status == 1
+    assert "CERTIFICATE_VERIFY_FAILED" in errors
+    assert "cachedssl: 1 CA load, 2 saved" in errors
+    assert "does not load" not in errors

@@ -45,7 +45,7 @@ def stored(number, maker):
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_stored_adapters_and_sessions_open_whole(
     number, maker, server, other_server, ca, client_ca, write, monkeypatch
 ):
@@ -70,12 +70,13 @@ def test_stored_adapters_and_sessions_open_whole(
     assert (cache.cache_info().misses, cachedssl.cache_info().misses) == (1, 1)
     assert len(server.open) >= 1  # The Session's connection is shared, and outlives it.
     assert session.get_adapter("https://").__getstate__()["cachedssl"]["idle_timeout"] == 30
-    assert [seen["client"] for seen in server.log] == [None, "alice" if number == 2 else None]
+    assert [seen["client"] for seen in server.log] == [None, "alice" if number > 1 else None]
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-def test_what_format_2_added_opens_whole(maker):
-    _, _, session, extra_der, in_memory, report = stored(2, maker)
+@pytest.mark.parametrize("number", [2, 3])
+def test_what_format_2_added_opens_whole(number, maker):
+    _, _, session, extra_der, in_memory, report = stored(number, maker)
     options = session.get_adapter("https://").__getstate__()["cachedssl"]
     assert (options["share_tunnels"], options["max_age"]) == (True, 7)
     assert session.cert == cachedssl.ClientCert("alice.p12", password="sesame")
@@ -85,6 +86,15 @@ def test_what_format_2_added_opens_whole(maker):
     assert f"cachedssl: {report.loads} CA load" in str(report)
     assert f"{reason} (1 time; " in str(report)
     assert pickled(report) == report
+
+
+@pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
+def test_what_format_3_added_opens_whole(maker):
+    *_, report = stored(3, maker)
+    repeat = report.repeated["each has another ContextCache"]
+    assert (repeat.count >= 2, repeat.remedy) == (True, "Keep one for all of them.")
+    assert (report.repaired, report.not_covered, report.forks) == (("root.der",), (), 0)
+    assert f"{repeat.count} more times: each has another ContextCache" in str(report)
 
 
 @pytest.mark.parametrize("clone", [pickled, copy.deepcopy])

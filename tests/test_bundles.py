@@ -94,15 +94,6 @@ def test_a_commented_certificate_stays_untrusted(form, marker, ca, other_ca, wri
         assert anchors(write(FORMS[form](hidden + pem(ca).decode()))) == {der(ca)}
 
 
-@pytest.mark.parametrize("line", ["ifMj" * 16, "if+/" * 16, "ifdefA==", "/A=="])
-@pytest.mark.parametrize("form", ["indented", "escaped in .env", "JSON"])
-def test_a_commented_line_of_base64_may_start_with_anything(form, line, ca, other_ca, write):
-    lines = pem(other_ca).decode().splitlines(keepends=True)
-    lines[-2] = line + "\n"
-    text = pem(ca).decode() + commented("".join(lines), "#")
-    assert anchors(write(FORMS[form](text))) == {der(ca)}
-
-
 def test_a_certificate_inside_a_block_comment_stays_untrusted(ca, other_ca, write):
     for opening, decoy, closing in (("/*", "-->", "*/"), ("<!--", "", "-->"), ("<#", "*/", "#>")):
         text = f"{pem(ca).decode()}{opening} {decoy}\n{pem(other_ca).decode()}{closing}\n"

@@ -1,8 +1,13 @@
-"""Only OpenSSL's refusal of the content starts a repair, and a repair never guesses."""
+"""Only OpenSSL's refusal starts a repair, which takes the blocks that OpenSSL would take."""
 
 import errno
+import json
 import os
+import random
+import re
+import shutil
 import ssl
+import subprocess
 import textwrap
 from pathlib import Path
 
@@ -12,7 +17,8 @@ import requests
 
 import cachedssl
 
-from .support import der, outcome, pem, stock_fails_to_load, trusts
+from .support import der, needs_openssl, openssl, outcome, pem, stock_fails_to_load, trusts
+from .test_bundles import FORMS, commented
 
 SSLError = requests.exceptions.SSLError
 
@@ -62,56 +68,130 @@ def test_a_deadline_that_falls_in_the_load_is_not_swallowed(both, server, bundle
     assert cachedssl.cache_info().currsize == 0
 
 
+ESCAPED = [str.encode, lambda text: text.replace("\n", "\\n").encode()]
+
+
 @pytest.mark.parametrize(
     ("opening", "closing"),
     [
         ("old root: /*", "*/"),
         ("old root: <!--", "-->"),
+        ("old(); <#", "#>"),
         ("/* a */ /*", "*/"),
-        ("/* /* */", "*/"),
-        ("(*", "*)"),
-        ("{-", "-}"),
-        ("{", "}"),
-        ("{# old", "#}"),
-        ("--[[", "]]"),
-        ("=begin", "=end"),
-        ('"""', '"""'),
-        ("'''", "'''"),
-        ("#if 0", "#endif"),
-        ("#if+0", "#endif"),
-        ("#if+00000", "#endif"),
-        ("#if+0/1+0/1", "#endif"),
-        ("#ifdefOLDROOTS", "#endif"),
-        ("#ifdef OLDROOTS", "#endif"),
-        ("#if(OLDROOTS)", "#endif"),
-        ("#|", "|#"),
-        ("%{", "%}"),
-        (": <<EOF", "EOF"),
-        ("<comment>", "</comment>"),
+        ("/*.corp.test", ""),
+        ("<!-- never closed", "*/"),
     ],
 )
-@pytest.mark.parametrize("form", [str.encode, lambda text: text.replace("\n", "\\n").encode()])
-def test_a_certificate_in_what_may_be_a_comment_is_refused(
+@pytest.mark.parametrize("form", ESCAPED)
+def test_an_opener_that_is_no_closed_comment_is_refused(
     form, opening, closing, ca, other_ca, write
 ):
-    path = write(form(f"{indented(ca)}{opening}\n{indented(other_ca)}{closing}\n"))
-    with pytest.raises(SSLError, match=r"line \d+ (leaves doubt|has other text)"):
-        anchors(path)
+    data = form(f"{indented(ca)}{opening}\n{indented(other_ca)}{closing}\n")
+    line = data[: data.index(opening.encode())].count(b"\n") + 1
+    with pytest.raises(SSLError, match=f"line {line} may open a comment"):
+        anchors(write(data))
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("spoil", "cause"),
     [
-        "<Corp Root CA>",
-        "Corp Root (2024), it's ours\n====",
-        '# Label: "Főtanúsítvány" /* */\n#no space\n####',
-        'subject=/C=US/O="Corp, Inc."/CN=*.corp.test\nBag Attributes: <No Attributes>',
-        "  URI:http://crl.corp.test/a.crl\n  DNS:*.corp.test, email:a@b.test\n  00:af:3c:",
-        "apiVersion: v1\ndata:\n  ca.crt: |-  # rotated yearly",
+        (lambda text: text.replace("CERTIFICATE", "X509 CERTIFICATE"), None),
+        (lambda text: text.replace("CERTIFICATE", "X.509 CERTIFICATE"), "Change the label"),
+        (lambda text: text.replace("CERTIFICATE", "CERTIFICATE CHAIN"), "Change the label"),
+        (lambda text: text.replace("CERTIFICATE", "Certificate"), "no proper BEGIN"),
+        (lambda text: text.replace("-----", "----"), "no proper BEGIN"),
+        (lambda text: json.dumps({"url": "https://a.test", "ca": text}), "other text before"),
+        (lambda text: json.dumps({"name": "a;b", "ca": text * 2}), "other text before"),
     ],
 )
-def test_ordinary_text_around_a_block_is_no_doubt(text, ca, write):
-    assert anchors(write(f"{text}\n{indented(ca)}".encode())) == {der(ca)}
+def test_no_certificate_is_left_out_silently(spoil, cause, ca, other_ca, write):
+    path = write((pem(ca).decode() + spoil(pem(other_ca).decode())).encode("utf-16"))
+    if cause is None:
+        assert anchors(path) == {der(ca), der(other_ca)}
+    else:
+        with pytest.raises(SSLError, match=rf"line \d+ .*{cause}"):
+            anchors(path)
+
+
+BETWEEN_BLOCKS = [
+    "<Corp Root CA>",
+    "Corp Root (2024), it's ours\n====",
+    '# Label: "Főtanúsítvány" /* */\n#no space\n####',
+    'subject=/C=US/O="Corp, Inc."/CN=*.corp.test\nBag Attributes: <No Attributes>',
+    "apiVersion: v1\ndata:\n  ca.crt: |-  # rotated yearly",
+    "if false; then",
+    "#if 0",
+    "{- (* --[[ %{ =begin ''' C:\\new\\root $HOME ~ ^ `x` 100%",
+]
+
+
+@pytest.fixture(scope="module")
+def roots():
+    blocks = re.findall(
+        r"(?s)-----BEGIN.*?END CERTIFICATE-----\n", Path(certifi.where()).read_text("utf-8")
+    )
+    return list(dict.fromkeys(blocks))
+
+
+@pytest.fixture(scope="module")
+def tools_output(roots, tmp_path_factory):
+    """What the tools on this machine print about certifi's roots, without the blocks."""
+    directory, printed = tmp_path_factory.mktemp("tools"), []
+    if os.name == "posix" and shutil.which("openssl"):
+        chain = directory / "chain.p7b"
+        openssl("crl2pkcs7", "-nocrl", "-certfile", certifi.where(), "-out", chain)
+        printed.append(openssl("pkcs7", "-in", chain, "-print_certs", "-text"))
+        store = directory / "store.p12"
+        openssl(
+            "pkcs12",
+            "-export",
+            "-nokeys",
+            "-in",
+            certifi.where(),
+            "-out",
+            store,
+            "-passout",
+            "pass:",
+        )
+        printed.append(openssl("pkcs12", "-in", store, "-passin", "pass:"))
+    if os.name == "posix" and shutil.which("keytool"):
+        (directory / "root.pem").write_text(roots[0])
+        keytool = ["keytool", "-keystore", directory / "store.jks", "-storepass", "changeit"]
+        add = ["-importcert", "-noprompt", "-file", directory / "root.pem"]
+        subprocess.run([*keytool, *add], check=True, capture_output=True)
+        printed.append(subprocess.check_output([*keytool, "-list", "-rfc"]))
+    return [text.decode(errors="replace") for text in printed]
+
+
+def openssls_anchors(path):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(path)
+    return set(context.get_ca_certs(binary_form=True))
+
+
+@needs_openssl
+def test_what_real_tools_print_loads_as_utf_16(tools_output, write):
+    for text in tools_output:
+        saved = write(FORMS["UTF-16"](text.replace("\r", "")))
+        assert anchors(saved) == openssls_anchors(write(text.encode()))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_repaired_file_trusts_what_openssl_trusts_in_its_clean_twin(
+    seed, roots, tools_output, write
+):
+    rng = random.Random(seed)
+    printed = [re.split(r"(?s)-----BEGIN.*?END CERTIFICATE-----", text) for text in tools_output]
+    forms = [form for name, form in FORMS.items() if name not in ("one line", "escaped")]
+    for _ in range(40):
+        text = ""
+        for number, root in enumerate(rng.sample(roots, 4)):
+            if number or rng.random() < 0.5:
+                text += rng.choice(rng.choice([BETWEEN_BLOCKS, *printed])).replace("\r", "") + "\n"
+            is_live = number == 2 or rng.random() < 0.6
+            text += root if is_live else commented(root, rng.choice(["#", "# ", "// ", "; "]))
+        saved = write(rng.choice(forms)(text))
+        assert anchors(saved) == openssls_anchors(write(text.encode()))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from . import der, reader
-from .pem import MARKER, Unreadable, raise_if_in_doubt
+from .pem import MARKER, Unreadable
 from .reader import CERTIFICATE, CRL, KEYSTORE, PKCS12, Contents, Item
 
 _RESTRICTIONS = ("TRUSTED CERTIFICATE", CRL)
@@ -31,7 +31,8 @@ def certificates(data: bytes) -> dict[bytes, str]:
             places.setdefault(item.data, item.place)
     if not places:
         raise Unreadable(_why_none(contents))
-    raise_if_in_doubt(contents.outside)
+    if contents.doubt:
+        raise Unreadable(contents.doubt)
     return places
 
 

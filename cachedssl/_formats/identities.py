@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Iterator
 
 from . import der, pkcs12, reader
@@ -10,7 +9,6 @@ from .pem import Unreadable
 from .reader import CERTIFICATE, KEYSTORE, PKCS12, Contents, Item
 
 _MAX_CERTIFICATES = 1000  # Far more than fit in a handshake.
-_STRAY_CERTIFICATE = re.compile(r"(?i:BEGIN CERTIFICATE)|^MI[H-I][A-Za-z0-9+/]{57}")
 _KEY_LABELS = ("PRIVATE KEY", "PKCS#11 PROVIDER URI")
 _KEYSTORE = (
     "it is a Java keystore. Convert it: keytool -importkeystore -srckeystore {file} "
@@ -42,12 +40,6 @@ def certificates(contents: Contents) -> list[Item]:
         found.append(item._replace(data=der.first_sequence(item.data)))  # Not its trust settings.
     if not found:
         raise Unreadable(_lacks(contents, "certificate"))
-    for number, text in contents.outside:
-        if _STRAY_CERTIFICATE.search(text):
-            raise Unreadable(
-                f"line {number} starts a certificate that has no proper BEGIN and END lines. "
-                "Copy it again, whole"
-            )
     if len(found) > _MAX_CERTIFICATES:
         raise Unreadable("it has far more certificates than a chain. Keep only the client's")
     return found

@@ -1,41 +1,29 @@
-"""Reads PEM blocks out of untidy text, and judges the text around them."""
+"""Takes the blocks that OpenSSL would take, once indentation and escapes are undone."""
 
 from __future__ import annotations
 
 import base64
 import re
 import shlex
-from typing import NamedTuple, Sequence
+from typing import NamedTuple
 
 # These bound the time and memory that any 16 MiB can cost. Real certificates stay under them.
 _MAX_LINES = 300_000
 _MAX_MARKERS = 80_000
-_MAX_OTHER_TEXT = 512 * 1024
+_MAX_OTHER_TEXT = 2 * 1024 * 1024
 
-MARKER = re.compile(r"-----(BEGIN|END) ([A-Z0-9 #]{1,40})-----")
-_COMMENT = re.compile(r"#|;|//|<!--|/\*|\bREM\b")
-_BLOCK_COMMENT = re.compile(
-    r"^[ \t]*(/\*.*?(\*/|\Z)|<!--.*?(-->|\Z)|<#.*?(#>|\Z))", re.DOTALL | re.MULTILINE
-)
+MARKER = re.compile(r"-----(BEGIN|END) ([A-Z0-9 #.]{1,40})-----")
 # What may stand before BEGIN: indentation, or the start of a value in YAML, JSON or a .env file.
-_HARMLESS_LEAD = re.compile(r"""(.*[\["']|(export )?[\w.-]+=|)""")
-_KEY_LEAD = re.compile(r"[\w.-]+:")
-_BLANK = re.compile(r"\s*")
-_BASE64 = re.compile(r"[\sA-Za-z0-9+/=]*")  # The body of a block whose BEGIN is commented out.
-# A line of a commented-out block can start with anything, also with the "if" of an #if.
-_COMMENTED_BASE64 = re.compile(r"#+([A-Za-z0-9+=]|\\?/){8,76}(\\r)?")
-_MAX_LEAD = 4096
-
-# Between blocks, only what is known to hide nothing may stand: comments that end with their line,
-# and words with the punctuation of prose, of openssl's dumps and of YAML, JSON and .env values.
-_LINE_COMMENT = re.compile(r"""(^|(?<=[\s"']))(#+(?!if)(?=[\s\w+/-]|\\/|$)|//|;(?!\|)|REM\b)""")
-_PUNCTUATION = re.compile(r"[^\w\s\x80-\xff]+")
-_HARMLESS = re.compile(
-    r"""(?!.*('''|\"\"\"|\[\[|\]\]))[]["'(),.:;=?!-]+/?"""
-    r"""|[&+/<>@_]|://|[:=]?\*\.|[|>][+-]?|\\+["'/]?,?"""
+_VALUE_START = re.compile(r"""((?!.*://).*[\["']|(export )?[\w.-]+=|)""")
+_YAML_KEY = re.compile(r"[\w.-]+:")
+_COMMENT = re.compile(r"#|;|(?<!:)//|\bREM\b")
+_COMMENT_ALONE = re.compile(r"""(^|["'])\s*(#|;|//|REM)[#;/\s]*$""")
+_LINE_COMMENT = re.compile(r"""(?:^|[\s"'])(?:#|;|//|REM\b)""")
+_BLOCK_COMMENT = re.compile(
+    r"(?:^|(?<=\\n))[ \t]*(?:/\*.*?(\*/|\Z)|<!--.*?(-->|\Z)|<#.*?(#>|\Z))", re.DOTALL | re.MULTILINE
 )
-_JSON_PUNCTUATION = re.compile(r'[][{}":,]+')
-_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_OPENER = re.compile(r"/\*|<!--|<#")
+_BASE64_OF_A_CERTIFICATE = re.compile(r"MII[\w+/]{2}[DTjz]C[BC][\w+/]{50}")
 
 
 class Unreadable(Exception):
@@ -53,79 +41,104 @@ class TextBlock(NamedTuple):
     fault: str | None = None
 
 
-def blocks_in(text: str) -> tuple[list[TextBlock], list[tuple[int, str]]]:
-    """The blocks that are not commented out, and the text outside blocks with its line numbers."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+def blocks_in(text: str) -> tuple[list[TextBlock], str | None]:
+    """The blocks that are not commented out, and any reason not to trust them as CAs."""
+    text = _unescaped(text.replace("\r\n", "\n").replace("\r", "\n"))
     if text.count("\n") + text.count("\\n") > _MAX_LINES or text.count("-----") > 2 * _MAX_MARKERS:
         raise Unreadable("it has far more lines than a bundle. Keep only the certificates")
-    text = _BLOCK_COMMENT.sub(lambda comment: "\n" * comment.group().count("\n"), text)
     scanner = _Scanner()
-    for line in text.split("\n"):
+    for line in _BLOCK_COMMENT.sub(_blanked_if_closed, text).split("\n"):
         scanner.read_line(line)
     scanner.close_block(None)
-    return scanner.blocks, scanner.outside
+    return scanner.blocks, scanner.doubt
+
+
+def _unescaped(text: str) -> str:
+    """An escaped newline stays, so that messages can count the file's own lines."""
+    for escape, meaning in (("\\\\", "\\"), ("\\r", " "), ("\\t", " "), ("\\/", "/")):
+        text = text.replace(escape, meaning)
+    return text
+
+
+def _blanked_if_closed(comment: re.Match[str]) -> str:
+    if not any(comment.groups()):
+        return comment.group()
+    return "\n" * comment.group().count("\n")
 
 
 class _Scanner:
     def __init__(self) -> None:
         self.blocks: list[TextBlock] = []
-        self.outside: list[tuple[int, str]] = []
+        self.doubt: str | None = None
         self._number = 0
         self._opened: TextBlock | None = None
         self._body: list[str] = []
+        self._other_text = 0
         self._in_commented_block = False
-        self._line_is_comment = False
-        self._line_has_comment = False
+        self._may_be_in_a_comment = False
 
     def read_line(self, line: str) -> None:
         self._number += 1
-        self._line_is_comment = self._line_has_comment = False
-        position = 0
-        if "-----" in line:
-            self._line_is_comment = bool(_COMMENT.match(line.lstrip()))
-            for marker in MARKER.finditer(line):
-                self._read_marker(marker, line[position : marker.start()])
-                position = marker.end()
+        self._may_be_in_a_comment = False
+        if self._opened is None and _COMMENT.match(line.lstrip()):
+            parts = [line]  # The comment covers any escaped newlines.
+        else:
+            parts = line.split("\\n")
+        for part in parts:
+            self._read_part(part, is_escaped=len(parts) > 1)
+
+    def _read_part(self, text: str, is_escaped: bool) -> None:
+        position, is_commented = 0, False
+        for marker in MARKER.finditer(text):
+            kind, label = marker.groups()
+            lead, position = text[position : marker.start()], marker.end()
+            if self._opened is not None:
+                self._body.append(lead)
+                if self.close_block(label if kind == "END" else None):
+                    continue
+            if not is_commented:
+                self._read_other_text(lead)
+                is_commented = bool(_COMMENT.search(lead))
+                if is_commented and not _COMMENT_ALONE.search(lead):
+                    self._may_be_in_a_comment = True  # It may end with `text`, or with the line.
+            if kind == "BEGIN" and not is_commented:
+                self._open_block(label, lead.strip(), is_escaped)
+            elif not is_commented and not self._in_commented_block:
+                self.blocks.append(_truncated(TextBlock(label, self._number, "")))
+            self._in_commented_block = is_commented and kind == "BEGIN"
         if self._opened is not None:
-            self._body.append(line[position:])
-            return
-        ignored = _BASE64 if self._in_commented_block else _BLANK
-        if not self._line_is_comment and not ignored.fullmatch(line, position):
-            self._add_outside(line[position:])
+            self._body.append(text[position:])
+        elif not is_commented:
+            self._read_other_text(text[position:])
 
-    def _add_outside(self, text: str) -> None:
-        if self._in_commented_block:
-            text = "\\n".join(map(_without_commented_base64, text.split("\\n")))
-        self.outside.append((self._number, text))
+    def _read_other_text(self, text: str) -> None:
+        """Text between blocks means nothing, unless it could hide a certificate or is one."""
+        text = _LINE_COMMENT.split(text, maxsplit=1)[0].strip()
+        self._other_text += len(text)
+        if self.doubt is None and self._other_text > _MAX_OTHER_TEXT:
+            self.doubt = "it has more other text than a bundle. Keep only the certificates"
+        if self.doubt is None and _OPENER.search(text):
+            self.doubt = (
+                f"line {self._number} may open a comment, which leaves doubt whether every "
+                "certificate is meant to be trusted. Remove it, or save the file as plain PEM"
+            )
+        if not self._in_commented_block and _BASE64_OF_A_CERTIFICATE.search(text):
+            fault = (
+                f"line {self._number} starts a certificate that is truncated, or has no proper "
+                "BEGIN and END lines. Copy it again, whole"
+            )
+            self.blocks.append(TextBlock("CERTIFICATE", self._number, "", fault))
 
-    def _read_marker(self, marker: re.Match[str], before: str) -> None:
-        kind, label = marker.groups()
-        if self._opened is not None:
-            self._body.append(before)
-            if self.close_block(label if kind == "END" else None):
-                return
-        lead = before.rpartition("\\n")[2].strip()
-        if not self._line_is_comment:
-            self._add_outside(before)
-        if self._line_is_comment or _COMMENT.search(lead, 0, _MAX_LEAD):
-            self._in_commented_block = kind == "BEGIN"
-            self._line_has_comment = True
-            return
-        if kind == "BEGIN":
-            self._open_block(marker, label, lead)
-        elif not self._in_commented_block:
-            self.blocks.append(_truncated(TextBlock(label, self._number, "")))
-        self._in_commented_block = False
-
-    def _open_block(self, marker: re.Match[str], label: str, lead: str) -> None:
+    def _open_block(self, label: str, lead: str, is_escaped: bool) -> None:
+        is_a_value = _VALUE_START.fullmatch(lead) or (is_escaped and _YAML_KEY.fullmatch(lead))
         fault = None
-        if self._line_has_comment or not _is_harmless(lead, marker.string, marker.end()):
+        if self._may_be_in_a_comment or not is_a_value:
             fault = f"line {self._number} has other text before BEGIN. Give BEGIN a line to itself"
         self._opened = TextBlock(label, self._number, "", fault)
         self._body = []
 
     def close_block(self, end_label: str | None) -> bool:
-        """Whether it ends with its own END."""
+        """Whether the open block ends with its own END."""
         opened, self._opened = self._opened, None
         if opened is None:
             return False
@@ -136,48 +149,12 @@ class _Scanner:
         return True
 
 
-def _without_commented_base64(line: str) -> str:
-    return "#" if _COMMENTED_BASE64.fullmatch(line.strip()) else line
-
-
-def raise_if_in_doubt(outside: Sequence[tuple[int, str]]) -> None:
-    """Any other mark could open a comment, in a syntax that we do not know, around a block."""
-    is_json = bool(_JSON_START.match("".join(text[:80] for _, text in outside[:4])))
-    budget = _MAX_OTHER_TEXT
-    for number, text in outside:
-        for line in filter(None, map(str.strip, text.split("\\n"))):
-            comment = _LINE_COMMENT.search(line, 0, max(budget, 0) + 1)
-            words = line[: comment.start()] if comment else line
-            budget -= len(words)
-            if budget < 0:
-                raise Unreadable("it has more other text than a bundle. Keep only the certificates")
-            marks = set(_PUNCTUATION.findall(words))
-            if is_json:
-                marks = {mark for mark in marks if not _JSON_PUNCTUATION.fullmatch(mark)}
-            is_tag = words.startswith("=") and words[1:2].isalpha()  # As in =begin.
-            if is_tag or not all(map(_HARMLESS.fullmatch, marks)):
-                raise Unreadable(
-                    f"the other text at line {number} leaves doubt whether every certificate is "
-                    "meant to be trusted. Remove that text, or save the file as plain PEM"
-                )
-
-
 def unbase64(body: str) -> bytes:
-    for escape in ("\\\\n", "\\\\r", "\\\\t", "\\n", "\\r", "\\t"):
-        body = body.replace(escape, "")
-    digits = body.replace("\\/", "/").encode("latin-1", "replace").translate(None, b" \t\n\r\f\v")
+    digits = _unescaped(body).replace("\\n", "").encode("latin-1", "replace")
     try:
-        return base64.b64decode(digits, validate=True)
+        return base64.b64decode(digits.translate(None, b" \t\n\r\f\v"), validate=True)
     except ValueError:
         return b""
-
-
-def _is_harmless(lead: str, line: str, position: int) -> bool:
-    if len(lead) > _MAX_LEAD:
-        return lead.endswith(('"', "'")) and not ("#" in lead or ";" in lead or "//" in lead)
-    if line.startswith("\\", position) and _KEY_LEAD.fullmatch(lead):
-        return True
-    return bool(_HARMLESS_LEAD.fullmatch(lead))
 
 
 def _truncated(block: TextBlock) -> TextBlock:

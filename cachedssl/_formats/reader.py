@@ -18,6 +18,7 @@ MAX_ITEMS = 40_000  # More real certificates do not fit in 16 MiB.
 DER_CERTIFICATE = re.compile(rb"\x30\x82..\x30(\x81.|\x82..)(\xa0\x03|\x02).{24}", re.DOTALL)
 
 _PKCS7 = "PKCS7"
+_CERTIFICATE_LABELS = (CERTIFICATE, "TRUSTED CERTIFICATE", _PKCS7)
 _MAX_PKCS7 = 32
 _SIGNED_DATA = bytes.fromhex("06092a864886f70d010702")
 _KEYSTORE_STARTS = (b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce")  # JKS and JCEKS.
@@ -34,7 +35,7 @@ _DER_LABELS: dict[tuple[int, ...], str] = {
     (der.INTEGER, der.OCTET_STRING): "EC PRIVATE KEY",
 }
 _LEGACY_HEADERS = re.compile(
-    r"Proc-Type: *4,ENCRYPTED(?:\s|\\[nr]){0,200}DEK-Info: *([\w-]{1,40}),([0-9A-Fa-f]{16,32})"
+    r"Proc-Type: *4,ENCRYPTED\s{0,200}DEK-Info: *([\w-]{1,40}),([0-9A-Fa-f]{16,32})"
 )
 _BASE64_START = re.compile(r"""[\s"']*[\w+/-]{16}""", re.ASCII)
 _WEB_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|head|body|title|pre|h1)\b", re.IGNORECASE)
@@ -54,7 +55,7 @@ class Contents(NamedTuple):
     items: list[Item]
     form: str  # For messages.
     text: str = ""
-    outside: tuple[tuple[int, str], ...] = ()  # The text between blocks, by line.
+    doubt: str | None = None  # Why the text between blocks keeps them from being trusted.
     unread: str | None = None  # Why there may be certificates that are not among the items.
 
     @property
@@ -115,9 +116,9 @@ def _read_text(text: str, data: bytes) -> Contents:
         unread = "it mixes UTF-16 with other text. Save all of it as UTF-8"
     elif DER_CERTIFICATE.search(data):
         unread = "it mixes text and DER. Convert the DER part: openssl x509 -inform DER -in PART"
-    blocks, outside = blocks_in(text)
+    blocks, doubt = blocks_in(text)
     items = _with_pkcs7_opened(map(_item_of, blocks))
-    return Contents(items, "PEM", text, tuple(outside), unread)
+    return Contents(items, "PEM", text, doubt, unread)
 
 
 def _item_of(block: TextBlock) -> Item:
@@ -132,7 +133,21 @@ def _item_of(block: TextBlock) -> Item:
         return Item(
             label, b"", place, f"the block at {place} is damaged or truncated. Copy it again"
         )
+    if label not in _CERTIFICATE_LABELS and _holds_certificates(data):
+        fault = (
+            f"the {label} block at {place} holds a certificate under a label that OpenSSL passes "
+            "over. Change the label to CERTIFICATE"
+        )
+        return Item(CERTIFICATE, data, place, fault)
     return Item(label, data, place, encryption=(headers[1], headers[2]) if headers else None)
+
+
+def _holds_certificates(data: bytes) -> bool:
+    try:
+        der.not_after(data)
+    except ValueError:
+        return _label_of(data) == _PKCS7
+    return True
 
 
 def _read_binary(data: bytes) -> Contents:

@@ -76,6 +76,11 @@ class ClientCert(_AcceptedAsCert):
         )
         raise requests_ssl_error(cannot_apply("ClientCert", reason))
 
+    def __iter__(self) -> NoReturn:
+        """httpx unpacks its `cert`."""
+        reason = "only requests takes one. Give this client cachedssl.get_context(cert=...) instead"
+        raise requests_ssl_error(cannot_apply("ClientCert", reason))
+
 
 def path_or_data(source: object, requirement: str) -> str | bytes:
     """A path as str, or data as bytes. A key that passes for a path is still never quoted."""
@@ -92,9 +97,9 @@ def _is_data(text: str) -> bool:
     if "-----" in text and "BEGIN " in text:
         return True
     if "\n" in text:
-        from ._tls.quoting import is_wrapped_path
+        from ._tls.quoting import may_be_shown
 
-        return not is_wrapped_path(text)
+        return not may_be_shown(text)
     if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
         return False
 

@@ -57,7 +57,7 @@ def test_bad_extra_ca(bundle, leaf):
     adapter = cachedssl.CachedSSLAdapter(extra_ca=key)
     assert key.splitlines()[1] not in repr(raised.value) + repr(vars(adapter))
     with pytest.raises(OSError, match="invalid path: /no/such"):
-        cachedssl.get_context(bundle, extra_ca="/no/such")
+        cachedssl.get_context(bundle, extra_ca="/no/such.pem")
     with pytest.raises(SSLError, match="empty"):
         cachedssl.get_context(bundle, extra_ca=b"")
 

@@ -1,4 +1,4 @@
-"""A string is quoted only when it is known to be a path."""
+"""A string is quoted only if it exists, or is named like a certificate or key file."""
 
 import base64
 import json
@@ -78,18 +78,20 @@ def test_no_raw_key_passes_for_a_path(encode):
         assert secret[-16:] not in repr(ClientCert(secret))
 
 
-def test_a_password_in_place_of_the_key_is_not_shown(leaf, write, bundle, caplog):
-    for cert in (as_pkcs12(leaf), write(as_pkcs12(leaf), "client.p12")):
-        options = {"verify": bundle, "cert": ClientCert(cert, "ses" + "ame")}
+@pytest.mark.parametrize("password", ["hunter2", "correct horse", "my.pass/word", "Winter2026!"])
+def test_a_password_in_place_of_the_key_is_not_shown(password, leaf, write, bundle, caplog):
+    whole = leaf.private_key_and_cert_chain_pem.bytes()
+    for cert in (as_pkcs12(leaf), write(as_pkcs12(leaf), "client.p12"), write(whole, "client.pem")):
+        options = {"verify": bundle, "cert": ClientCert(cert, password)}
         shown = all_that_is_shown(options.copy, caplog)
-        assert "sesame" not in shown
+        assert password not in shown
         assert "password=" in shown
 
 
 @pytest.mark.parametrize(
     "path",
     [
-        "client",
+        "certs/a1B2c3D4e5F6g7.pem",
         "client.pem",
         "~/certs/my client (2).p12",
         "/run/secrets/kubernetes.io/serviceaccount/ca.crt",
@@ -97,7 +99,7 @@ def test_a_password_in_place_of_the_key_is_not_shown(leaf, write, bundle, caplog
         "/etc/pki/MyCompanyProductionRootCA2024/DigiCertGlobalRootG2.crt",
         "C:\\Users\\José\\Documents\\証明書.pfx",
         "${CERT_DIR}/client.key",
-        "/tmp/tmpX7_a9Qz1/key",
+        "/tmp/tmpX7_a9Qz1/0123456789abcdef0123456789abcdef.cert",
         "/srv/2026-01-31T10:00:00/client.pem",
         "/mnt/env=prod/[eu]/client.KEY",
         "/etc/tls/*.crt",
@@ -144,7 +146,6 @@ def test_a_password_beside_a_name_is_not_shown(form, bundle, caplog):
 def test_a_file_with_a_name_like_a_key_loads_even_if_it_comes_later(leaf, bundle, write, tmp_path):
     name = "0123456789abcdef" * 4
     cert = ClientCert(str(tmp_path / name))
-    assert str(tmp_path) in repr(cert)
     assert name not in repr(cert)
     write(leaf.private_key_and_cert_chain_pem.bytes(), name)
     assert cachedssl.get_context(bundle, cert) is not cachedssl.get_context(bundle)

@@ -96,19 +96,14 @@ class TLSSettings(NamedTuple):
         return files
 
     def _name_of_missing(self, path: str) -> str:
-        from .quoting import may_be_password, quoted, withheld
+        from .quoting import may_be_shown, quoted
 
-        identity = self.identity
         if path in self.extra_ca:
             return quoted(path)
-        if identity is None or not identity.is_any_format or path in self.ca_paths:
+        if self.identity is None or not self.identity.is_any_format or path in self.ca_paths:
             return path  # As on stock.
-        if (
-            path == identity.key
-            and identity.password is None
-            and may_be_password(path, identity.cert)
-        ):
-            return f"{withheld(path)}. A password goes in password="
+        if path == self.identity.key and not may_be_shown(path):
+            return f"{quoted(path)}. A password goes in password="
         return quoted(path)
 
     def _sources(self) -> list[tuple[Source | None, str]]:

@@ -11,10 +11,13 @@ import textwrap
 
 import pytest
 import requests
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 import cachedssl
 from cachedssl import ClientCert
+from cachedssl._formats import der
 
 from .support import (
     as_pkcs7,
@@ -24,6 +27,7 @@ from .support import (
     needs_openssl,
     openssl,
     pem,
+    private_key,
     refused_login,
 )
 from .test_bundles import FORMS
@@ -176,6 +180,32 @@ def test_an_rsa_pss_key_in_pkcs12(restriction, client, client_ca, write):
         assert client(data, password="sesame") == "pss"
     except SSLError as error:  # Not every version of cryptography reads such a key.
         assert "cryptography cannot" in str(error)
+
+
+@needs_openssl
+def test_pkcs12_that_cryptography_cannot_parse_is_not_blamed_on_the_password(
+    client, client_ca, write, tmp_path
+):
+    """Its certificate spells out critical=FALSE, which DER leaves out and OpenSSL accepts."""
+    issued = client_ca.issue_cert("alice")
+    old = x509.load_pem_x509_certificate(issued.cert_chain_pems[0].bytes())
+    constraints = bytes.fromhex("0603551d130101")
+    signed = old.tbs_certificate_bytes.replace(constraints + b"\xff", constraints + b"\0")
+    signature = private_key(client_ca).sign(signed, ec.ECDSA(hashes.SHA256()))
+    algorithm = der.children(old.public_bytes(serialization.Encoding.DER), 2)[1].whole
+    certificate = der.encode(der.SEQUENCE, signed + algorithm + der.encode(3, b"\0" + signature))
+    both = write(issued.private_key_pem.bytes() + block("CERTIFICATE", certificate))
+    path = write(openssl("pkcs12", "-export", "-in", both, "-passout", "pass:sesame"), "my.p12")
+    try:
+        assert client(path, password="sesame") == "alice"
+        pytest.skip("this version of cryptography parses it")
+    except SSLError as error:
+        message = str(error).replace(path, "my.p12")
+    assert ("password" in message, "-legacy" in message) == (False, True)
+    conversion = shlex.split(message.partition("Convert it: ")[2])
+    passwords = "-passin", "pass:sesame", "-passout", "pass:sesame"
+    subprocess.run([*conversion, *passwords], cwd=tmp_path, check=True)
+    assert client(tmp_path / "client.pem", password="sesame") == "alice"
 
 
 @needs_openssl

@@ -7,12 +7,12 @@ from contextlib import suppress
 from itertools import islice
 
 from . import der, reader
-from .pem import MARKER, Unreadable
+from .pem import CONVERT_PKCS12, MARKER, Unreadable
 from .reader import CERTIFICATE, CRL, KEYSTORE, PKCS12, Contents, Item
 
 _RESTRICTIONS = ("TRUSTED CERTIFICATE", CRL)
 _CONVERSIONS = {
-    PKCS12: "it is a PKCS#12 file. Convert it: openssl pkcs12 -in {file} -out ca.pem -nokeys",
+    PKCS12: f"it is a PKCS#12 file. {CONVERT_PKCS12} -out ca.pem -nokeys",
     KEYSTORE: "it is a Java keystore. Convert it: keytool -list -rfc -keystore {file} > ca.pem",
 }
 

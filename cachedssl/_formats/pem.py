@@ -26,6 +26,9 @@ _OPENER = re.compile(r"/\*|<!--|<#")
 _BASE64_OF_A_CERTIFICATE = re.compile(r"MII[\w+/]{2}[DTjz]C[BC][\w+/]{50}")
 
 
+CONVERT_PKCS12 = "For an old cipher, add -legacy to this. Convert it: openssl pkcs12 -in {file}"
+
+
 class Unreadable(Exception):
     """The cause and the fix. It never quotes the data, which may be a key."""
 

@@ -6,18 +6,28 @@ from contextlib import contextmanager
 from typing import Any, Iterator
 
 from . import der
-from .pem import Unreadable
+from .pem import CONVERT_PKCS12, Unreadable
 from .reader import CERTIFICATE, Item
 
 _RSA, _RSA_PSS = "1.2.840.113549.1.1.1", "1.2.840.113549.1.1.10"
-_CONVERT = "Convert it: openssl pkcs12 -in {file} -out client.pem"
+_CONVERT = f"{CONVERT_PKCS12} -out client.pem"
 _PLACE = "its PKCS#12 data"
 
 
 def items_in(data: bytes, password: bytes | None) -> list[Item]:
     serialization = _import_serialization("PKCS#12")
-    with _translated(_why_unreadable(password)):
-        key, leaf, chain = serialization.pkcs12.load_key_and_certificates(data, _usable(password))
+    with _translated(
+        f"cryptography cannot parse its PKCS#12 data, which may be damaged. {_CONVERT}"
+    ):
+        try:
+            key, leaf, chain = serialization.pkcs12.load_key_and_certificates(
+                data, _usable(password)
+            )
+        except ValueError as error:
+            if "password" not in str(error):
+                raise
+            wrong = "the password is wrong" if password else "it needs a password"
+            raise Unreadable(f"{wrong}, or cryptography cannot decrypt it. {_CONVERT}") from None
     with _translated("cryptography cannot export what it holds. " + _CONVERT):
         encoding = serialization.Encoding.DER
         certificates = [each.public_bytes(encoding) for each in (leaf, *chain) if each is not None]
@@ -84,11 +94,6 @@ def _usable(password: bytes | None) -> bytes | None:
 
 def _is_utf8(data: bytes) -> bool:
     return data.decode(errors="replace").encode() == data
-
-
-def _why_unreadable(password: bytes | None) -> str:
-    wrong = "the password is wrong" if password else "it needs a password"
-    return f"{wrong}, or the PKCS#12 data is damaged or of a kind that cryptography cannot read"
 
 
 @contextmanager

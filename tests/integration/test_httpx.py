@@ -91,7 +91,7 @@ def test_a_variable_that_changes_under_the_library_poisons_nothing(
     new, is_put_back_at_once, serve, write, bundle, monkeypatch
 ):
     def get(environ, name):
-        callers = {sys._getframe(depth).f_code.co_name for depth in (1, 2)}
+        callers = {sys._getframe(depth).f_code.co_name for depth in (1, 2, 3)}
         if (
             name == "SSL_CERT_FILE"
             and swaps
@@ -147,6 +147,15 @@ def test_identities(new, server, bundle, identity, client_ca, write):
     names = [result["client"] if is_success(result) else "no" for result in as_plain(scenario)]
     assert names[:-1] == ["alice", None, "bob", "carol", "carol", "no", "no"]
     assert names[-1] in (None, "no")  # httpx ignores the certificate, and httpx2 raises.
+
+
+def test_a_client_cert_is_pointed_to_get_context(new, server, bundle, identity):
+    alice = cachedssl.ClientCert(*identity("alice"))
+    cachedssl.install(other_clients=True)
+    with pytest.raises(OSError, match=r"get_context\(cert=") as raised:
+        new(server, cert=alice)
+    assert "install()" not in str(raised.value)
+    assert new(server, verify=cachedssl.get_context(bundle, alice)).get()["client"] == "alice"
 
 
 def test_an_identity_loads_once_and_outlives_its_files(new, server, identity, write, loads):

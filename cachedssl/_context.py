@@ -15,7 +15,7 @@ from ._connection.builder import (
 )
 from ._errors import REMOVE_THE_PATCH, ContextError, MissingFile, Uncacheable, Unshareable
 from ._options import ExtraCA, check_options
-from ._reporting import events, log
+from ._reporting import events
 from ._request.current import Cert, Verify, settings_for
 from ._tls.cache import CacheInfo, ContextCache, default_cache
 from ._tls.settings import Configure, TLSSettings
@@ -31,7 +31,6 @@ def cache_clear() -> None:
     """Empty the process-wide cache, and close idle shared connections."""
     default_cache.cache_clear()
     close_shared_connections()
-    log.forget()
 
 
 def get_context(
@@ -78,5 +77,5 @@ def _context_for(settings: TLSSettings, cache: ContextCache) -> ssl.SSLContext:
             cache._get(settings, for_adapter, may_repair=True)
         return cache._get(settings, for_caller, may_repair=True).cached.context
     except Unshareable as reason:
-        events.not_cached(reason, "get_context", host="")
+        events.not_cached(reason, "get_context")
         return for_caller.build_uncached(settings)

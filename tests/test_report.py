@@ -212,6 +212,17 @@ def test_many_identities_are_a_cause_and_rotation_is_not(session, server, bundle
     assert "2 more times: the client certificate differs" in str(cachedssl.report())
 
 
+@pytest.mark.parametrize("level", [logging.INFO, logging.WARNING])
+def test_a_repeat_that_cannot_be_avoided_is_no_warning(level, server, bundle, identity, caplog):
+    caplog.set_level(level, "cachedssl")
+    for number in range(6):
+        with cachedssl.Session(configure=Job().tune if number % 2 else None) as session:
+            session.get(server.url, verify=bundle, cert=identity(f"tenant{number}"))
+    assert ["client certificate differs" in line for line in said(caplog)] == [True] * (
+        level == logging.INFO
+    )
+
+
 def test_one_function_and_one_context_are_no_repeat(server, bundle, caplog):
     job, context = Job(), create_urllib3_context()
     for _ in range(6):

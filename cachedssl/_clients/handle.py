@@ -155,7 +155,7 @@ class ClientContext:
         trust = single_flight(self, load)
         if trust is not None:
             saved = trust.lookup.cached.seconds if trust.lookup.is_hit else None
-            events.client_stopped_sharing(self._owner, saved)
+            events.client_left_the_cache(self._owner, saved)
 
 
 class _Method:

@@ -84,4 +84,4 @@ def hidden_inputs(functions: tuple[Function, ...]) -> tuple[object, ...]:
 def left_alone(error: ContextError, source: type | str) -> None:
     if not isinstance(error, Uncacheable):  # The library will raise its own error, or ask.
         error = does_not_load()
-    events.not_cached(error, source, host="")
+    events.not_cached(error, source)

@@ -51,8 +51,7 @@ class Urllib3Builder(NamedTuple):
             context.set_alpn_protocols(self.environment.alpn)
         built = fill(context, settings, files, may_repair=True)
         context.check_hostname = self.check_hostname
-        events.loaded_uncached()
-        events.files_repaired(built.cas.repaired)
+        events.cas_loaded(context, built.cas)
         return built.context
 
 

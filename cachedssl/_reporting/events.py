@@ -1,18 +1,32 @@
-"""One function for each thing that can happen. A log handler may make a request of its own, so
-none of them may be called under the package's lock or during a load.
+"""One function for each thing that can happen, which counts it and logs it.
+
+A log handler may make a request of its own, so none of these functions may be called under the
+package's lock or during a load.
 """
 
 from __future__ import annotations
 
+import _ssl
+import functools
 import logging
+import os
+import re
 import ssl
 import time
+from collections import OrderedDict
+from contextlib import suppress
+from types import FunctionType
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from .._errors import Uncacheable
-from . import advice, counts, log, repeats
-from .repeats import Variant as Variant
+from .._locking import lock, remember
+from . import counts
 
-_cpu_time = time.thread_time if hasattr(time, "thread_time") else time.process_time
+logger = logging.getLogger("cachedssl")
+
+_RELOADS_BEFORE_WARNING = 3
+_REPEATS_BEFORE_LOGGING = 4
 
 
 class CALoad:
@@ -26,93 +40,172 @@ class CALoad:
         self.certificate_count: int | None = None  # None if the context does not say.
 
 
-class Load:
-    """A context that a cache has built."""
+class Variant(NamedTuple):
+    """What sets one context apart from others with the same CAs. Hashes keep nothing alive."""
 
-    is_rotation = False  # Its files held something else before.
-    was_evicted = False
-    evictions = 0  # How many contexts made room for it.
+    identity: int
+    configure: int
+    cache: object
+    library: str
 
-    def __init__(self, context: ssl.SSLContext, settings: object, cas: CALoad | None) -> None:
-        self.context = context
-        self.settings = settings  # Only their repr may be logged: they can hold a key.
-        self.cas = cas  # None if it needs no CAs.
+
+_logged: OrderedDict[str, None] = OrderedDict()
+# For the hash of each set of CAs, its last load. None stands for a load into an owner's context.
+_last_loads: OrderedDict[int, Variant | None] = OrderedDict()
+_repeats: OrderedDict[str, int] = OrderedDict()
+_owners: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 def clock() -> float:
     """CPU time. Elapsed time would also count the turns of other threads."""
-    return _cpu_time()
+    return time.thread_time() if hasattr(time, "thread_time") else time.process_time()
 
 
-def context_built(load: Load, variant: Variant) -> None:
-    counts.add(evictions=load.evictions, reloads=load.was_evicted)
-    if log.logger.isEnabledFor(logging.DEBUG):
-        _describe(load)
-    if load.cas is None:
-        return
+def context_built(settings: object, cas: CALoad, reason: str) -> None:
+    if logger.isEnabledFor(logging.DEBUG):  # The record gets a string: settings can hold a key.
+        logger.debug("Loaded %s in %.1f ms: %s", repr(settings), cas.seconds * 1000, reason)
+
+
+def cas_loaded(context: ssl.SSLContext, cas: CALoad) -> None:
+    """Warns of what a person would expect to be trusted, and OpenSSL has passed over."""
     counts.add(loads=1)
-    repeats.cached_load(variant, is_explained=load.is_rotation or load.was_evicted)
-    files_repaired(load.cas.repaired)
-    warnings = advice.about_directories(load.cas.directories)
-    warnings += advice.about_skipped(load.context, load.cas.accepted, load.cas.certificate_count)
-    if load.was_evicted:
-        warnings += advice.about_reloads(counts.totals["reloads"])
-    for warning in warnings:
-        log.once(logging.WARNING, warning)
-
-
-def _describe(load: Load) -> None:
-    if load.was_evicted:
-        reason = "it had been evicted"
-    elif load.is_rotation:
-        reason = "a file changed"
-    else:
-        reason = "first use"
-    seconds = load.cas.seconds if load.cas else 0.0
-    log.logger.debug("Loaded %s in %.1f ms: %s", repr(load.settings), seconds * 1000, reason)
-
-
-def files_repaired(paths: list[str]) -> None:
-    for path in paths:
+    for path in cas.repaired:
         counts.add_repaired(path)
-        log.once(logging.WARNING, advice.about_repair(path))
+        _log_once(
+            logging.WARNING,
+            f"{path} was repaired in memory, and its certificates are trusted. "
+            "Plain requests would refuse it. Save it as plain PEM.",
+        )
+    for directory in filter(_lacks_hash_links, cas.directories):
+        import shlex
+
+        _log_once(
+            logging.WARNING,
+            f"{directory} holds certificates but no hash links, so none of them is trusted. "
+            f"Run: openssl rehash {shlex.quote(directory)}",
+        )
+    if cas.accepted and cas.certificate_count is not None:
+        _warn_of_skipped(context, cas.accepted, cas.certificate_count)
+
+
+def _lacks_hash_links(directory: str) -> bool:
+    names = []
+    with suppress(FileNotFoundError, PermissionError):
+        names = os.listdir(directory)
+    if any(re.search(r"\.\d+$", name) for name in names):
+        return False
+    return any(name.lower().endswith((".pem", ".crt", ".cer")) for name in names)
+
+
+def _warn_of_skipped(context: ssl.SSLContext, files: list[tuple[str, bytes]], loaded: int) -> None:
+    _, first = files[0]
+    is_text = b"\0" not in first and b"\x30\x82" not in first
+    if len(files) == 1 and is_text and first.count(b"BEGIN") == loaded:
+        return  # The usual case needs no scan.
+
+    from .._formats.cas import apparent_certificates
+
+    apparent = {name: apparent_certificates(data) for name, data in files}
+    skipped = len(set().union(*apparent.values())) - loaded
+    if skipped > 0:
+        trusted = set(context.get_ca_certs(binary_form=True))
+        names = " or ".join(name for name, found in apparent.items() if found - trusted)
+        _log_once(
+            logging.WARNING,
+            f"OpenSSL skipped {skipped} certificate(s) in {names}, which stay untrusted. "
+            "Look for UTF-16, DER or PKCS#7 appended to it, or an indented block.",
+        )
+
+
+def reloaded_after_eviction() -> None:
+    counts.add(reloads=1)
+    if counts.totals["reloads"] >= _RELOADS_BEFORE_WARNING:
+        remedy = "Pass cache=cachedssl.ContextCache(maxsize=...) with a larger size."
+        _log_once(logging.WARNING, f"The cache keeps loading what it has evicted. {remedy}")
+
+
+def first_use(cas: int, variant: Variant, configure: object) -> None:
+    """A load that no rotation or eviction explains. If it is a repeat, say what differed."""
+    earlier = _last_loads.get(cas)
+    remember(_last_loads, cas, variant, limit=64)
+    if earlier is None:
+        return
+    if variant.identity != earlier.identity:
+        remedy = (
+            "Each one needs a context of its own. A bundle of just the CAs in use loads faster."
+        )
+        _repeated(logging.INFO, "the client certificate differs", remedy)
+    elif variant.library != earlier.library:
+        _repeated(
+            logging.INFO, "each library builds its own context", "That happens once for each."
+        )
+    elif configure is not None and variant.configure != earlier.configure:
+        difference = f"the configure= function {_name_of(configure)} is a new one each time"
+        remedy = "Define it once, at module level, or keep one for each tenant."
+        _repeated(logging.WARNING, difference, remedy)
+    elif variant.cache != earlier.cache:
+        _repeated(logging.WARNING, "each has another ContextCache", "Keep one for all of them.")
+
+
+def _name_of(function: object) -> str:
+    """Never its repr, which can show arguments."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    function = getattr(function, "__func__", function)
+    if not isinstance(function, FunctionType):
+        return type(function).__name__
+    code = function.__code__
+    return f"{function.__qualname__} at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+
+
+def context_supplied(context: object, owner: type) -> None:
+    """The first owner stands: an adapter is named before its connections are."""
+    if isinstance(context, _ssl._SSLContext):
+        with lock:
+            _owners.setdefault(context, _name_of_class(owner))
+
+
+def loaded_for_owner(context: ssl.SSLContext, content: object) -> None:
+    counts.add(loads=1)
+    cas = hash(("owned", content))
+    with lock:
+        is_repeat = cas in _last_loads
+        remember(_last_loads, cas, None, limit=64)
+        owner = _owners.get(context, "the program")
+    remedy = "Keep one Session or context, or give its settings to configure= instead."
+    if owner.startswith("botocore."):
+        remedy = "Keep one client, or use install(other_clients=True) or --other-clients."
+    if is_repeat:
+        _repeated(logging.WARNING, f"{owner} brings a new ssl_context each time", remedy)
+
+
+def _repeated(level: int, difference: str, remedy: str) -> None:
+    """WARNING is for a repeat that the program can avoid."""
+    counts.add_repeat(difference, remedy)
+    count = _repeats.get(difference, 0) + 1
+    remember(_repeats, difference, count, limit=64)
+    if count >= _REPEATS_BEFORE_LOGGING:
+        _log_once(level, f"The same CAs are loaded again and again: {difference}. {remedy}")
 
 
 def loaded_uncached() -> None:
     counts.add(loads=1)
 
 
-def context_supplied(context: object, owner: type) -> None:
-    repeats.set_owner(context, owner)
-
-
-def loaded_for_owner(context: ssl.SSLContext, content: object) -> None:
-    counts.add(loads=1)
-    repeats.owned_load(hash(content), context)
-
-
-def cache_cleared() -> None:
-    """The loads that follow were asked for."""
-    repeats.forget()
-
-
 def load_saved(seconds: float) -> None:
     counts.add(loads_saved=1, seconds_saved=seconds)
 
 
-def client_stopped_sharing(owner: type, seconds_saved: float | None) -> None:
-    """It has loaded for itself, so a load that was counted as saved is so no longer."""
+def client_left_the_cache(owner: type, seconds_saved: float | None) -> None:
+    """The client has loaded for itself, so a load that was counted as saved is so no longer."""
     counts.add(loads=1)
     if seconds_saved is not None:
         counts.add(loads_saved=-1, seconds_saved=-seconds_saved)
-    repeats.client_stopped_sharing(owner)
+    remedy = "Make one context with those settings, and pass it to each client."
+    not_cached(Uncacheable("a client's context or its files were changed", remedy), owner)
 
 
-def connection_borrowed() -> None:
-    counts.add(connections_reused=1)
-
-
-def not_cached(reason: Uncacheable, source: type | str, host: str) -> None:
+def not_cached(reason: Uncacheable, source: type | str, host: str = "") -> None:
     """`source` is the adapter's class, or else the connection's, or a library's name."""
     level = logging.WARNING if reason.is_process_wide else logging.INFO
     _bypassed(level, f"Not caching: {reason}", reason.remedy, source, host)
@@ -123,7 +216,33 @@ def not_shared(reason: str, remedy: str, source: type, host: str) -> None:
 
 
 def _bypassed(level: int, reason: str, remedy: str, source: type | str, host: str) -> None:
-    name = source if isinstance(source, str) else f"{source.__module__}.{source.__name__}"
+    name = source if isinstance(source, str) else _name_of_class(source)
     counts.add_bypass(reason, remedy, name, host)
     details = f"{name}, {host}" if host else name
-    log.once(level, f"{reason} ({details}). {remedy}", topic=reason + name)
+    _log_once(level, f"{reason} ({details}). {remedy}", topic=reason + name)
+
+
+def _name_of_class(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__name__}"
+
+
+def _log_once(level: int, message: str, topic: str = "") -> None:
+    if not logger.isEnabledFor(level):
+        return
+    topic = topic or message
+    with lock:
+        is_new = topic not in _logged
+        remember(_logged, topic, None, limit=256)
+    if is_new:
+        logger.log(level, "%s", message)
+
+
+def start_afresh() -> None:
+    """The loads that follow a cache_clear were asked for, and are no repeats."""
+    _last_loads.clear()
+    _repeats.clear()
+    _logged.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_last_loads.clear)

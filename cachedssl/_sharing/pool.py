@@ -15,7 +15,7 @@ from .. import _compat
 from .._compat import HTTPSConnection
 from .._connection.info import RequestTLS
 from .._locking import lock
-from .._reporting import events
+from .._reporting import counts, events
 from .._request import queues
 from .._request.pool import Pool, prepare, request_of, reuse
 from . import idle, lending
@@ -152,7 +152,7 @@ def _borrow(
     if entry is None:
         return None
     if entry.history.session is not pool._cachedssl_session:
-        events.connection_borrowed()
+        counts.add(connections_reused=1)
     return entry.connection, entry.history
 
 

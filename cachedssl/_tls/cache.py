@@ -13,7 +13,7 @@ from . import files as _files
 from .context import BuiltContext
 from .files import Files
 from .settings import ContentKey, TLSSettings
-from .store import CachedContext, ContextKey, Store
+from .store import EVICTED, FIRST_USE, ROTATED, CachedContext, ContextKey, Store
 
 _RETRY_SECONDS = 0.1
 
@@ -62,7 +62,7 @@ class ContextCache:
         """Forget every context and file, and reset the counts."""
         self._store = Store(self._store.maxsize)
         _files.forget()
-        events.cache_cleared()
+        events.start_afresh()
 
     def __repr__(self) -> str:
         return f"<cachedssl.ContextCache {self.cache_info()}>"
@@ -133,39 +133,48 @@ def _find_or_build(
             return False
         return builder.is_in_force() and not _files.have_changed(files)
 
-    def build() -> tuple[CachedContext, events.Load | None]:
+    def build() -> tuple[CachedContext, events.CALoad | None, str]:
         cached = store.find(key, settings, files)  # Another thread may have just built it.
         if cached is not None:
-            return cached, None
-        store.count_miss()
+            return cached, None, ""
+        with lock:
+            store.misses += 1
         for file in files.values():
             file.wait_until_settled()
         try:
-            built = builder.build(settings, files, may_repair)
+            context, chain, cas = builder.build(settings, files, may_repair)
         except Unshareable as reason:
             if key_still_holds():
                 remember(store.unshareable, key, (str(reason), reason.remedy), limit=16)
             raise
-        return store.add(built, key if key_still_holds() else None, settings, files)
+        cached = CachedContext(
+            context, key, chain, settings.has_cas, bool(cas.repaired), cas.seconds
+        )
+        if not key_still_holds():
+            return cached._replace(key=None), cas, ROTATED
+        return cached, cas, store.add(key, cached, settings, files)
 
     refusal = store.unshareable.get(key)
     if refusal is not None:
         raise Unshareable(*refusal)
-    cached, load = single_flight((store, key), build)
-    if load is not None:
-        events.context_built(load, _variant(store, key.content, builder))
-    return Lookup(cached, is_hit=load is None)
+    cached, cas, reason = single_flight((store, key), build)
+    if cas is None:
+        return Lookup(cached, is_hit=True)
+    events.context_built(settings, cas, reason)
+    if cached.has_cas:
+        events.cas_loaded(cached.context, cas)
+        _report_repeat(reason, store, key.content, builder.library)
+    return Lookup(cached, is_hit=False)
 
 
-def _variant(store: Store, content: ContentKey, builder: Builder) -> events.Variant:
-    return events.Variant(
-        cas=hash((content.ca_files, content.extra_ca, content.system_store, content.ca_data)),
-        identity=hash(content.identity),
-        configure=hash(content.configure),
-        function=None if content.configure is None else content.configure.function,
-        cache=store.generation,
-        library=builder.library,
-    )
+def _report_repeat(reason: str, store: Store, content: ContentKey, library: str) -> None:
+    if reason == EVICTED:
+        events.reloaded_after_eviction()
+    elif reason == FIRST_USE:
+        cas = hash((content.ca_files, content.extra_ca, content.system_store, content.ca_data))
+        hashes = hash(content.identity), hash(content.configure)
+        variant = events.Variant(*hashes, store.generation, library)
+        events.first_use(cas, variant, content.configure and content.configure.function)
 
 
 def _require_readable(settings: TLSSettings, files: Files) -> None:

@@ -7,11 +7,12 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from .._locking import lock, remember
-from .._reporting.events import Load
+from .._reporting import counts
 from . import files as _files
-from .context import BuiltContext
 from .files import Files
 from .settings import ContentKey, TLSSettings
+
+FIRST_USE, ROTATED, EVICTED = "first use", "a file changed", "it had been evicted"
 
 
 class ContextKey(NamedTuple):
@@ -42,16 +43,12 @@ class Store:
         self.unshareable: OrderedDict[ContextKey, tuple[str, str]] = OrderedDict()
         # What the files of the latest settings held when they last loaded.
         self._files: OrderedDict[TLSSettings, tuple[Files, ContentKey]] = OrderedDict()
-        self._evicted: OrderedDict[int, None] = OrderedDict()  # Hashes of keys.
+        self._evicted: OrderedDict[int, str] = OrderedDict()  # By the hash of the key.
         self._rotations = _files.rotations
 
     def count_hit(self) -> None:
         with lock:
             self.hits += 1
-
-    def count_miss(self) -> None:
-        with lock:
-            self.misses += 1
 
     def find(self, key: ContextKey, settings: TLSSettings, files: Files) -> CachedContext | None:
         with lock:
@@ -63,33 +60,18 @@ class Store:
             return cached
 
     def add(
-        self, built: BuiltContext, key: ContextKey | None, settings: TLSSettings, files: Files
-    ) -> tuple[CachedContext, Load]:
-        """Without a key, the context is not kept."""
-        cas = built.cas
-        cached = CachedContext(
-            built.context,
-            key,
-            built.client_chain,
-            settings.has_cas,
-            bool(cas.repaired),
-            cas.seconds,
-        )
-        load = Load(built.context, settings, cas if settings.has_cas else None)
-        if key is None:
-            load.is_rotation = True
-            return cached, load
+        self, key: ContextKey, cached: CachedContext, settings: TLSSettings, files: Files
+    ) -> str:
+        """Returns why it had to be loaded."""
         with lock:
             _, earlier = self._files.get(settings, (files, key.content))
-            load.is_rotation = earlier != key.content
-            load.was_evicted = hash(key) in self._evicted
-            self._evicted.pop(hash(key), None)
+            reason = FIRST_USE if earlier == key.content else ROTATED
+            reason = self._evicted.pop(hash(key), reason)
             self._record_files(settings, files, key.content)
-            evicted = remember(self.contexts, key, cached, self.maxsize)
-            for old_key in evicted:
-                remember(self._evicted, hash(old_key), None, limit=4096)
-        load.evictions = len(evicted)
-        return cached, load
+            for old_key in remember(self.contexts, key, cached, self.maxsize):
+                remember(self._evicted, hash(old_key), EVICTED, limit=4096)
+                counts.add(evictions=1)
+        return reason
 
     def has_loaded(self, paths: tuple[str, ...]) -> bool:
         with lock:

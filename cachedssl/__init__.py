@@ -18,7 +18,7 @@ __all__ = [
 
 _MODULES = {
     "CachedSSLAdapter": "._adapter",
-    "ClientCert": "._client_cert",
+    "ClientCert": "._options",
     "ContextCache": "._tls.cache",
     "Report": "._report",
     "Session": "._adapter",
@@ -34,9 +34,9 @@ _MODULES = {
 TYPE_CHECKING = False  # Importing typing for this would slow down `python -m cachedssl`.
 if TYPE_CHECKING:
     from ._adapter import CachedSSLAdapter, Session
-    from ._client_cert import ClientCert
     from ._context import cache_clear, cache_info, get_context
     from ._install import install, is_installed, uninstall
+    from ._options import ClientCert
     from ._report import Report, report
     from ._tls.cache import ContextCache
 else:

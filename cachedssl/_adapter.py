@@ -12,15 +12,14 @@ from urllib3 import HTTPSConnectionPool, PoolManager, Retry
 from urllib3.exceptions import SSLError
 
 from . import _compat
-from ._client_cert import ClientCert
-from ._mixins import mix_in
-from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ExtraCA, Options, check_options
-from ._request import closing
-from ._request.current import Cert, Verify
+from ._install import binder_for
+from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ClientCert, ExtraCA, Options, check_options
+from ._patches import mix_in
+from ._request import queues
 from ._request.pool import Pool
+from ._request.verify import Cert, Verify
 from ._tls.cache import ContextCache
 from ._tls.settings import Configure
-from ._verifiers import verifier_for
 
 if TYPE_CHECKING:
     _AnyManager = PoolManager
@@ -45,7 +44,7 @@ class CachedSSLAdapter(HTTPAdapter):
     """
 
     __module__ = "cachedssl"  # Pickles name the public path.
-    _cachedssl_verifier = verifier_for(Options(), __name__)
+    _cachedssl_binder = binder_for(Options(), __name__)
 
     def __init__(
         self,
@@ -72,7 +71,7 @@ class CachedSSLAdapter(HTTPAdapter):
             share_tunnels=share_tunnels,
             max_age=max_age,
         )
-        self._cachedssl_verifier = verifier_for(options, __name__)
+        self._cachedssl_binder = binder_for(options, __name__)
         super().__init__(
             pool_connections=pool_connections,
             pool_maxsize=pool_maxsize,
@@ -84,7 +83,7 @@ class CachedSSLAdapter(HTTPAdapter):
 
     @property
     def _cachedssl_options(self) -> Options:
-        return self._cachedssl_verifier.options
+        return self._cachedssl_binder.options
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "cachedssl": self._cachedssl_options.as_arguments()}
@@ -92,7 +91,7 @@ class CachedSSLAdapter(HTTPAdapter):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         options = check_options(**state.pop("cachedssl", {}))
-        self._cachedssl_verifier = verifier_for(options, __name__)
+        self._cachedssl_binder = binder_for(options, __name__)
         super().__setstate__(state)
         _adopt_manager(self, _compat.manager_of(self))
 
@@ -104,14 +103,14 @@ class CachedSSLAdapter(HTTPAdapter):
     def send(
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
-        verifier = self._cachedssl_verifier
+        binder = self._cachedssl_binder
         cert = args[3] if len(args) > 3 else kwargs.get("cert")
-        if not verifier.options.required_option(cert) or not _is_https(request):
+        if not binder.options.required_option(cert) or not _is_https(request):
             return super().send(request, *args, **kwargs)
         # A subclass or a later base may never call our cert_verify, and must not drop the options.
-        reason = verifier.why_adapter_manages_tls(self, super().cert_verify)
+        reason = binder.why_adapter_manages_tls(self, super().cert_verify)
         if reason is not None:
-            verifier.require_no_option(cert, reason)
+            binder.require_no_option(cert, reason)
         verified: list[object] = []
         token = _verified.set(verified)
         try:
@@ -122,7 +121,7 @@ class CachedSSLAdapter(HTTPAdapter):
             _verified.reset(token)
         if (self, _client_cert_in(cert)) not in verified and _compat.may_be_live(response):
             response.close()
-            verifier.require_no_option(cert, f"{type(self).__name__} has its own send")
+            binder.require_no_option(cert, f"{type(self).__name__} has its own send")
         return response
 
     def cert_verify(self, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert) -> None:
@@ -131,10 +130,10 @@ class CachedSSLAdapter(HTTPAdapter):
             verified.append((self, _client_cert_in(cert)))
         if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
             _adopt_pool(conn, self._cachedssl_options, _compat.manager_of(self))
-        self._cachedssl_verifier.cert_verify(self, super().cert_verify, conn, url, verify, cert)
+        self._cachedssl_binder.cert_verify(self, super().cert_verify, conn, url, verify, cert)
 
     def close(self) -> None:
-        closing.close_idle_connections(_compat.manager_of(self))
+        queues.close_idle_connections(_compat.manager_of(self))
         super().close()
 
 
@@ -163,7 +162,7 @@ def _adopt_pool(pool: object, options: Options, main_manager: object) -> None:
     if isinstance(pool, HTTPSConnectionPool) and _compat.why_unsupported() is None:
         vars(pool)["_cachedssl_options"] = options
         mix_in(pool, Pool)
-        closing.track(main_manager, cast(Pool, pool))
+        queues.track(main_manager, cast(Pool, pool))
 
 
 def _client_cert_in(cert: object) -> ClientCert | None:

@@ -8,18 +8,14 @@ import ssl
 from requests.exceptions import SSLError
 
 from . import _compat
-from ._connection.builder import (
-    Urllib3Builder,
-    builder_for,
-    require_stock_urllib3,
-)
+from ._connection.choose import Urllib3Builder, builder_for, require_stock_urllib3
 from ._errors import REMOVE_THE_PATCH, ContextError, MissingFile, Uncacheable, Unshareable
+from ._install import close_shared_connections
 from ._options import ExtraCA, check_options
 from ._reporting import events
-from ._request.current import Cert, Verify, settings_for
+from ._request.verify import Cert, Verify, settings_for
 from ._tls.cache import CacheInfo, ContextCache, default_cache
 from ._tls.settings import Configure, TLSSettings
-from ._verifiers import close_shared_connections
 
 
 def cache_info() -> CacheInfo:

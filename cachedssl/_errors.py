@@ -1,6 +1,7 @@
 """Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
 
 REMOVE_THE_PATCH = "Remove that patch if it is not needed."
+USE_CONFIGURE = "Use a CachedSSLAdapter with configure= instead."
 USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists."
 
 

@@ -16,10 +16,10 @@ from ._connection.connect import connect
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
 from ._patches import Function, Hook, bind, module_of
-from ._request import closing
-from ._request.current import Cert, Verify
+from ._request import queues
+from ._request.pool import Pool
+from ._request.verify import Cert, RequestBinder, Verify
 from ._tls.cache import ContextCache
-from ._verifiers import close_shared_connections, verifier_for
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
@@ -30,7 +30,7 @@ class _Installation:
     def __init__(self, options: Options, other_clients: bool) -> None:
         self.options = options
         self.other_clients = other_clients
-        self.verifier = verifier_for(options, __name__)
+        self.binder = binder_for(options, __name__)
         self.choose = functools.partial(choose, options.cache)
         self.holders = 0
 
@@ -183,17 +183,33 @@ def _wrap_cert_verify(original: Function) -> Function:
         self: HTTPAdapter, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert
     ) -> None:
         stock, installation = bind(original, self), _current
-        if installation is None or hasattr(self, "_cachedssl_verifier"):  # It keeps its own.
+        if installation is None or hasattr(self, "_cachedssl_binder"):  # It keeps its own.
             stock(conn, url, verify, cert)
         else:
-            installation.verifier.cert_verify(self, stock, conn, url, verify, cert)
+            installation.binder.cert_verify(self, stock, conn, url, verify, cert)
 
     return hook
 
 
 def _wrap_close(original: Function) -> Function:
     def hook(self: HTTPAdapter) -> None:
-        closing.close_idle_connections(_compat.manager_of(self))
+        queues.close_idle_connections(_compat.manager_of(self))
         bind(original, self)()
 
     return hook
+
+
+def binder_for(options: Options, module: str) -> RequestBinder:
+    if not options.share_connections:
+        return RequestBinder(options, Pool, module)
+
+    from ._sharing.pool import SharingPool
+
+    return RequestBinder(options, SharingPool, module)
+
+
+def close_shared_connections() -> None:
+    """Nothing is idle before the module has been imported to its end."""
+    close_all = getattr(sys.modules.get("cachedssl._sharing.idle"), "close_all", None)
+    if close_all is not None:
+        close_all()

@@ -1,17 +1,117 @@
-"""The public options, checked, and the form in which pickles hold them."""
+"""What callers pass: ClientCert and the options, checked, and the form that pickles hold."""
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence, Union
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Sequence, Tuple, Union
 
-from ._client_cert import ClientCert, Path, path_or_data
+from ._errors import cannot_apply, requests_ssl_error
 from ._tls.cache import ContextCache, default_cache
-from ._tls.settings import Configure, Configurer, Source
+from ._tls.settings import Configure, Configurer, Identity, Source
+
+Path = Union[str, "os.PathLike[str]"]
+
+_SHORTEST_BASE64 = 60  # No key takes fewer characters.
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    # requests declares `cert` as a path or a pair, so a ClientCert has to pass for one of them.
+    class _AcceptedAsCert(Tuple[str, str]):
+        def __new__(cls, *args: Any, **kwargs: Any) -> Self: ...
+else:
+    _AcceptedAsCert = object
 
 ExtraCA = Union[Path, bytes, Sequence[Union[Path, bytes]]]
 
 IDLE_SECONDS = 4.0  # Under the 5 seconds after which Apache and Node.js close their end.
 MAX_AGE_SECONDS = 60.0
+
+
+class ClientCert(_AcceptedAsCert):
+    """A client certificate and its key, for use as `cert=`.
+
+    :param cert: A path or the data itself: PEM, DER, PKCS#7 or PKCS#12, or base64 of one of
+        them, with its chain in any order.
+    :param key: The private key in any of those forms, unless `cert` holds it.
+    :param password: Text or bytes, for an encrypted key or a PKCS#12 file.
+    """
+
+    __module__ = "cachedssl"  # Pickles name the public path.
+
+    def __init__(
+        self,
+        cert: Path | bytes,
+        key: Path | bytes | None = None,
+        *,
+        password: str | bytes | None = None,
+    ) -> None:
+        if not isinstance(password, (str, bytes, bytearray, type(None))):
+            raise TypeError(f"password must be text or bytes, not {type(password).__name__}")
+        if isinstance(password, str):
+            password = password.encode(errors="surrogateescape")
+        forms = "a path, or PEM, DER or PKCS#12 data"
+        self._identity = Identity(
+            path_or_data(cert, f"cert must be {forms}"),
+            None if key is None else path_or_data(key, f"key must be {forms}"),
+            bytes(password) if password else None,
+            is_any_format=True,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ClientCert) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return f"<cachedssl.ClientCert {self._identity!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The form that pickles hold. Later releases must go on reading it."""
+        return dict(zip(("cert", "key", "password"), self._identity))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ClientCert.__init__(self, **state)  # An earlier release may have taken data for a path.
+
+    def __getitem__(self, index: object) -> NoReturn:
+        """Stock's cert_verify takes any `cert` but a string for a pair, and so ends up here."""
+        reason = (
+            "the request does not go through cachedssl. "
+            "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme"
+        )
+        raise requests_ssl_error(cannot_apply("ClientCert", reason))
+
+    def __iter__(self) -> NoReturn:
+        """httpx unpacks its `cert`."""
+        reason = "only requests takes one. Give this client cachedssl.get_context(cert=...) instead"
+        raise requests_ssl_error(cannot_apply("ClientCert", reason))
+
+
+def path_or_data(source: object, requirement: str) -> str | bytes:
+    """A path as str, or data as bytes. A key that passes for a path is still never quoted."""
+    if isinstance(source, str):
+        return source.encode(errors="replace") if _is_data(source) else source
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return bytes(source)
+    if isinstance(source, os.PathLike):
+        return os.fsdecode(source)
+    raise TypeError(f"{requirement}, not {type(source).__name__}")
+
+
+def _is_data(text: str) -> bool:
+    if "-----" in text and "BEGIN " in text:
+        return True
+    if "\n" in text:
+        from ._tls.settings import may_be_shown
+
+        return not may_be_shown(text)
+    if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
+        return False
+
+    from ._formats.reader import is_base64
+
+    return is_base64(text)
 
 
 class Options(NamedTuple):

@@ -164,9 +164,7 @@ def test_errors_name_the_cause_and_no_secret(client, alice, ca, caplog):
     text = "".join([*shown, caplog.text, str(cachedssl.report())])
     assert "sesame" not in text
     assert bare[10:50] not in text
-    with pytest.raises(
-        OSError, match="Could not find the TLS key file, invalid path: /no/such.key"
-    ):
+    with pytest.raises(OSError, match=r"find the TLS key file, invalid path: /no/such\.key"):
         client(ClientCert(chain(alice), "/no/such.key"))
 
 

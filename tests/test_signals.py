@@ -72,7 +72,7 @@ def test_close_may_interrupt_any_use_of_the_queue(shares, server, bundle, ca, wr
 
 
 def test_cache_clear_may_interrupt_any_use_of_the_cache_and_the_idle_connections(call):
-    assert at_each_line(["idle.py", "store.py"], cachedssl.cache_clear, call) > 10
+    assert at_each_line(["idle.py", "cache.py"], cachedssl.cache_clear, call) > 10
 
 
 @pytest.mark.parametrize("name", ["cache_clear", "uninstall", "report"])

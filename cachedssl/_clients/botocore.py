@@ -14,9 +14,8 @@ from .._patches import Function, Hook, bind, global_of
 from .._tls.cache import require_unpatched
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
-from .builder import Factory
-from .handle import ClientContext, identity_of
-from .shared import CachedTrust, find_trust
+from .cached import CachedTrust, Factory, find_trust
+from .client_context import ClientContext, identity_of
 
 _MODULE = "botocore.httpsession"
 _GET_SSL_CONTEXT = "create_urllib3_context"

@@ -15,9 +15,8 @@ from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
 from .._patches import Function, Hook, bind, module_of
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
-from .builder import Factory
-from .handle import context_like, identity_of
-from .shared import find_trust
+from .cached import Factory, find_trust
+from .client_context import context_like, identity_of
 
 _CREATE_HTTPS_CONTEXT = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
 

@@ -19,9 +19,8 @@ from .._errors import ContextError, Uncacheable
 from .._patches import Function, Hook, bind, global_of
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
-from .builder import Factory
-from .handle import context_like, identity_of
-from .shared import find_trust
+from .cached import Factory, find_trust
+from .client_context import context_like, identity_of
 
 _CREATE_SSL_CONTEXT = """
     ssl warnings certifi httpcore2 os environ get SSL_CERT_FILE SSL_CERT_DIR where path isdir

@@ -5,18 +5,31 @@ When `connect` starts, every TLS argument is an attribute of the connection, who
 
 from __future__ import annotations
 
+import os
 import ssl
+from typing import NamedTuple
+
+from urllib3.exceptions import SSLError
 
 from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
-from .._errors import REMOVE_THE_PATCH, Uncacheable, Unshareable
-from .._mixins import original_class
+from .._errors import (
+    REMOVE_THE_PATCH,
+    USE_CONFIGURE,
+    ContextError,
+    Uncacheable,
+    Unshareable,
+    cannot_apply,
+)
+from .._options import ClientCert
+from .._patches import original_class
 from .._reporting import events
+from .._tls import frozen
 from .._tls.cache import ContextCache, Lookup
-from .._tls.settings import TLSSettings
+from .._tls.context import BuiltContext, ca_digests, fill
+from .._tls.files import Files, raise_unless_about_a_file, snapshot
+from .._tls.settings import Identity, TLSSettings
 from . import stand_ins
-from .arguments import read_settings, require_known, with_system_store
-from .builder import builder_for, require_shareable, require_ssl_context, require_stock_urllib3
 from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
 
@@ -113,3 +126,150 @@ class _Chooser:
         overrides.context = context
         overrides.lookup = lookup
         return overrides
+
+
+def require_known(conn: HTTPSConnection) -> None:
+    """Raise unless cachedssl knows everything that shapes this connection's TLS."""
+    if _compat.is_forwarded(conn):
+        raise Uncacheable("the proxy forwards requests", "Only a tunnel's TLS is cached.")
+    missing = _compat.missing_argument(conn)
+    if missing is not None:
+        raise Uncacheable(f"the connection has no {missing}", USE_CONFIGURE)
+    unknown = _compat.unknown_setting(conn)
+    if unknown is not None:
+        raise Uncacheable(f"the connection has an unknown setting, {unknown}", USE_CONFIGURE)
+    if isinstance(conn.cert_file, ClientCert):  # requests 2.32 and later put it on the pool.
+        raise SSLError(cannot_apply("ClientCert", "the adapter manages TLS"))
+
+
+def read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSettings:
+    arguments = _compat.tls_arguments(conn)
+    del arguments["ssl_context"]
+    for name, value in arguments.items():
+        if name in _compat.PATH_ARGUMENTS and isinstance(value, (bytes, os.PathLike)):
+            arguments[name] = os.fsdecode(value)
+        elif not isinstance(value, (str, bytes, int, type(None))):
+            raise Uncacheable(f"{name} is a {type(value).__name__}", "Pass text or bytes instead.")
+    settings = TLSSettings(
+        _compat.verify_mode_of(arguments["cert_reqs"]),
+        identity=_identity(
+            arguments["cert_file"], arguments["key_file"], arguments["key_password"]
+        ),
+        versions=(
+            arguments["ssl_version"],
+            arguments["ssl_minimum_version"],
+            arguments["ssl_maximum_version"],
+        ),
+    )
+    file, directory = arguments["ca_certs"], arguments["ca_cert_dir"]
+    data = arguments["ca_cert_data"]
+    if not any((file, directory, data)):
+        return with_system_store(settings, environment)
+    if data is not None and not environment.is_standard:
+        raise Uncacheable("only the ssl module's ca_cert_data is cached", "Name a CA file.")
+    return settings._replace(ca_paths=_ca_paths(file, directory), ca_data=data)
+
+
+def with_system_store(settings: TLSSettings, environment: TLSEnvironment) -> TLSSettings:
+    """urllib3 loads it only if the context can, which pyOpenSSL's cannot."""
+    settings = settings._replace(system_store=())
+    return settings.with_system_store() if environment.has_system_store else settings
+
+
+def _ca_paths(file: str | None, directory: str | None) -> tuple[str, ...]:
+    paths = []
+    for path, is_directory in ((file, False), (directory, True)):
+        if path is None:
+            continue
+        if snapshot(path).is_directory != is_directory:
+            raise ContextError("a CA file is named as a directory, or the other way round")
+        paths.append(path)
+    return tuple(paths)
+
+
+def _identity(cert: str | None, key: str | None, password: str | bytes | None) -> Identity | None:
+    if not cert:
+        return None
+    if isinstance(password, str):
+        password = password.encode()
+    return Identity(cert, key, password)
+
+
+class Urllib3Builder(NamedTuple):
+    environment: TLSEnvironment
+    check_hostname: bool
+    library: str = "urllib3"
+
+    @property
+    def context_class(self) -> type:
+        return self.environment.context_class
+
+    def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
+        context = _new_context(settings)
+        frozen.record_writes(context, self.environment.alpn)
+        built = fill(context, settings, files, may_repair)
+        context.check_hostname = self.check_hostname
+        frozen.freeze(context, ca_digests(settings, files))
+        return built
+
+    def is_in_force(self) -> bool:
+        """The ALPN list aside, which `build` sets itself."""
+        now = _compat.current_environment()
+        return self.environment == now._replace(alpn=self.environment.alpn)
+
+    def build_uncached(self, settings: TLSSettings) -> ssl.SSLContext:
+        """A context for one user alone."""
+        files = settings.snapshots()
+        for file in files.values():
+            if file.problem is None or file.path in settings.system_store:
+                continue
+            if not isinstance(file.problem, Unshareable):
+                raise file.problem
+        context = _new_context(settings)
+        if self.environment.alpn:
+            context.set_alpn_protocols(self.environment.alpn)
+        built = fill(context, settings, files, may_repair=True)
+        context.check_hostname = self.check_hostname
+        events.cas_loaded(context, built.cas)
+        return built.context
+
+
+def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) -> Urllib3Builder:
+    """`owner` is the connection or the ProxyConfig, which may want the name checked otherwise."""
+    if verify_mode != ssl.CERT_REQUIRED or _compat.checks_name_itself(owner):
+        return Urllib3Builder(environment, check_hostname=False)
+    return Urllib3Builder(environment, check_hostname=environment.lets_openssl_check_names)
+
+
+def require_stock_urllib3(environment: TLSEnvironment) -> None:
+    unsupported = _compat.why_unsupported()
+    if unsupported is not None:
+        raise unsupported
+    if not environment.has_stock_functions:
+        reason = "another library has replaced urllib3's TLS functions"
+        raise Uncacheable(reason, REMOVE_THE_PATCH, is_process_wide=True)
+
+
+def require_shareable(environment: TLSEnvironment) -> None:
+    if not _compat.is_shareable(environment.context_class):
+        module = environment.context_class.__module__
+        reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
+        raise Unshareable(reason, REMOVE_THE_PATCH, is_process_wide=True)
+
+
+def require_ssl_context(environment: TLSEnvironment) -> None:
+    """The options use methods and attributes that pyOpenSSL's context lacks, or ignores."""
+    if not _compat.is_ssl_context(environment.context_class):
+        module = environment.context_class.__module__
+        raise Uncacheable(f"{module} has replaced SSLContext", REMOVE_THE_PATCH)
+
+
+def _new_context(settings: TLSSettings) -> ssl.SSLContext:
+    try:
+        return _compat.create_context(settings.verify_mode, settings.versions)
+    except (ssl.SSLError, TypeError) as error:
+        reason = f"urllib3 did not make a context: {error}"
+        raise Uncacheable(reason, "Check the TLS versions and ciphers.") from error
+    except OSError as error:
+        raise_unless_about_a_file(error)
+        raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error

@@ -2,21 +2,62 @@
 
 from __future__ import annotations
 
+import copyreg
+import functools
 from contextlib import ExitStack, contextmanager
 from socket import socket
-from typing import Callable, Iterator
+from typing import TYPE_CHECKING, Callable, Iterator, SupportsIndex
 
 from urllib3.exceptions import SSLError
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
+from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable, cannot_apply, does_not_load
+from .._patches import original_class
+from .._reporting import events
+from .._tls.cache import Lookup, default_cache
+from .._tls.context import refuse_if_encrypted
+from .._tls.files import signature, snapshot
 from .._tls.frozen import SharedContextError
-from . import accounting, fallback
-from .choose import ConnectOverrides
+from .choose import ConnectOverrides, choose
 from .info import ConnectionInfo, attach_new_info, info_of
 
+if TYPE_CHECKING:
+    _AnyConnection = HTTPSConnection
+else:
+    _AnyConnection = object
+
+_choose = functools.partial(choose, default_cache)
 Choose = Callable[[HTTPSConnection, ConnectionInfo], ConnectOverrides]
+
+
+class Connection(HTTPSConnection):
+    """Sits directly before urllib3's class, beneath any subclass's `connect`."""
+
+    _cachedssl: ConnectionInfo
+
+    def connect(self) -> None:
+        connect(self, super().connect, _choose)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        """urllib3's exceptions hold the connection, so it pickles as it would on stock."""
+        state = {name: value for name, value in vars(self).items() if "_cachedssl" not in name}
+        return copyreg._reconstructor, (original_class(self), object, None), state  # type: ignore[attr-defined]
+
+
+class MustReachOurs(_AnyConnection):
+    """Sits before a class that has its own `connect`, for a request whose options it could lose."""
+
+    _cachedssl: ConnectionInfo
+
+    def connect(self) -> None:
+        info = self._cachedssl
+        count = info.connect_count
+        super().connect()
+        if info.required_option and info.connect_count == count:
+            self.close()
+            reason = f"{original_class(self).__module__} has its own way to connect"
+            raise SSLError(cannot_apply(info.required_option, reason))
 
 
 def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Choose) -> None:
@@ -51,12 +92,12 @@ def _connect_directly(
                 stock_connect()
             return
         except ContextError as error:
-            fallback.allow_or_raise(conn, info, error)
-        fallback.refuse_to_prompt(info)
+            allow_or_raise(conn, info, error)
+        refuse_to_prompt(info)
         try:
             stock_connect()
         finally:
-            fallback.after_stock_connect(conn, info)
+            after_stock_connect(conn, info)
     finally:
         info.in_connect = False
 
@@ -66,14 +107,14 @@ def _connect_through_patch(
 ) -> None:
     """The patch may set arguments after we have read them, so only a hook beneath it can choose."""
     count = info.connect_count
-    fallback.refuse_to_prompt(info)
+    refuse_to_prompt(info)
     try:
         patched_connect()
     finally:
         if info.connect_count == count:
             info.connect_count += 1
-            fallback.allow_or_raise(conn, info, _patched())
-            fallback.after_stock_connect(conn, info)
+            allow_or_raise(conn, info, _patched())
+            after_stock_connect(conn, info)
 
 
 def _connect_beneath_patch(
@@ -101,8 +142,8 @@ def _connect_beneath_patch(
         if info.connect_count == count:
             raise _patched()
     except ContextError as error:
-        fallback.close_socket(conn)
-        fallback.allow_or_raise(conn, info, error)
+        close_socket(conn)
+        allow_or_raise(conn, info, error)
         raise
 
 
@@ -124,10 +165,10 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
     except SharedContextError as error:
         if overrides.context is None:  # The owner's context is one from get_context.
             raise
-        fallback.close_socket(conn)
+        close_socket(conn)
         raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH) from error
     finally:
-        accounting.after_chosen_connect(conn, info, overrides.lookup)
+        count_saved_load(conn, info, overrides.lookup)
     _tag(conn, info, overrides)
 
 
@@ -146,7 +187,7 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     if request is None or not request.matches(conn):
         return
     if overrides.lookup is None:
-        fallback.untag_if_files_changed(info)
+        untag_if_files_changed(info)
         return
     cached = overrides.lookup.cached
     if cached.key is None:
@@ -176,3 +217,88 @@ def _attributes(conn: HTTPSConnection, values: dict[str, object]) -> Iterator[No
 
 def _patched() -> Uncacheable:
     return Uncacheable("another library has patched urllib3's connect", REMOVE_THE_PATCH)
+
+
+def allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
+    """Return if the connection may be left to stock, which then raises its own errors."""
+    if not isinstance(error, Uncacheable):
+        if _explains_better_than_stock(conn, info):
+            raise error
+        error = does_not_load()
+    if info.required_option:
+        if isinstance(error.__cause__, OSError):  # Stock fails with it too.
+            raise error.__cause__
+        raise ContextError(cannot_apply(info.required_option, error))
+    report_bypass(conn, info, error)
+
+
+def _explains_better_than_stock(conn: HTTPSConnection, info: ConnectionInfo) -> bool:
+    if info.request is None or not info.request.matches(conn):
+        return False
+    return bool(info.required_option) or _compat.current_environment().is_standard
+
+
+def refuse_to_prompt(info: ConnectionInfo) -> None:
+    if info.request is None or info.request.settings.identity is None:
+        return
+    identity = info.request.settings.identity
+    file = snapshot(str(identity.key or identity.cert))
+    if not file.problem:
+        refuse_if_encrypted(file)
+
+
+def after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
+    count_stock_load(conn)
+    untag_if_files_changed(info)
+
+
+def untag_if_files_changed(info: ConnectionInfo) -> None:
+    """There is then no telling which version it loaded."""
+    if info.request is None:
+        return
+    for path, file in info.request.files.items():
+        if signature(path) != file.signature:
+            info.tag = info.request.tag.unmatchable()
+
+
+def close_socket(conn: HTTPSConnection) -> None:
+    """Not conn.close(), which would forget the tunnel."""
+    sock, conn.sock = conn.sock, None
+    if sock is not None:
+        sock.close()
+
+
+def report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncacheable) -> None:
+    source = original_class(conn) if info.request is None else info.request.adapter_class
+    events.not_cached(reason, source, _compat.origin_host(conn))
+
+
+def count_stock_load(conn: HTTPSConnection) -> None:
+    if _stock_loads_cas(conn):
+        events.loaded_uncached()
+
+
+def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
+    if _compat.is_open(_compat.real_connection(conn)):
+        info.connect_count = 1
+        reason = f"{original_class(conn).__module__} has its own way to connect"
+        report_bypass(conn, info, Uncacheable(reason, "A mock needs no cache."))
+
+
+def count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup | None) -> None:
+    if lookup is None or not _stock_loads_cas(conn):
+        return
+    if info.request is not None and info.request.preloaded:
+        return
+    if lookup.is_hit or not lookup.cached.has_cas:
+        events.load_saved(lookup.cached.seconds)
+
+
+def _stock_loads_cas(conn: HTTPSConnection) -> bool:
+    """It does so once it has a socket."""
+    if not _compat.is_open(conn):
+        return False
+    given = _compat.tls_arguments(conn)
+    if any((given["ca_certs"], given["ca_cert_dir"], given["ca_cert_data"])):
+        return True
+    return given["ssl_context"] is None and _compat.current_environment().has_system_store

@@ -12,10 +12,9 @@ from typing import Any, Callable
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._errors import Uncacheable
+from .._errors import USE_CONFIGURE, Uncacheable
 from .._tls import frozen, owned
-from .alpn import Handshake
-from .arguments import USE_CONFIGURE
+from .._tls.owned import AlpnGuard
 
 
 class StandIn:
@@ -63,14 +62,14 @@ def for_owner(context: ssl.SSLContext) -> StandIn:
     if not _compat.is_shareable(type(context)) or "load_verify_locations" in vars(context):
         name = f"{type(context).__module__}.{type(context).__name__}"
         raise Uncacheable(f"its ssl_context is a {name} with its own behaviour", USE_CONFIGURE)
-    handshake = Handshake(context)
+    guard = AlpnGuard(context)
     members = {
         "load_verify_locations": functools.partial(owned.load_once, context),
-        "set_alpn_protocols": handshake.set_alpn_protocols,
-        "wrap_socket": functools.partial(handshake.run, context.wrap_socket),
+        "set_alpn_protocols": guard.set_alpn_protocols,
+        "wrap_socket": functools.partial(guard.run, context.wrap_socket),
     }
     if hasattr(context, "wrap_bio"):  # urllib3 asks that too, and pyOpenSSL's has none.
-        members["wrap_bio"] = functools.partial(handshake.run, context.wrap_bio)
+        members["wrap_bio"] = functools.partial(guard.run, context.wrap_bio)
     return StandIn(context, **members)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from .. import __version__
 from . import program
-from .children import cover_children
 from .start import start
 
 TYPE_CHECKING = False
@@ -34,6 +34,7 @@ Everything after the script, command, module or code goes to the program.
 Children made with fork are always covered."""
 _FLAGS = ("--other-clients", "--share-connections", "--children", "--report")
 _RUNNERS = {"-m": program.run_module, "-c": program.run_code, "--": program.run_script}
+_SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
 def main() -> None:
@@ -71,3 +72,15 @@ def _with_kind_first(arguments: list[str]) -> list[str]:
 def _fail(problem: str) -> NoReturn:
     print(f"{_USAGE}\npython -m cachedssl: error: {problem}", file=sys.stderr)
     sys.exit(2)
+
+
+def cover_children(flags: frozenset[str]) -> None:
+    if os.pathsep in _SITE:
+        sys.exit(f"cachedssl: --children cannot put {_SITE} on PYTHONPATH: it has a {os.pathsep!r}")
+    inherited = os.environ.get("PYTHONPATH")
+    if not inherited:
+        os.environ["PYTHONPATH"] = _SITE
+    elif _SITE not in inherited.split(os.pathsep):
+        os.environ["PYTHONPATH"] = _SITE + os.pathsep + inherited
+    os.environ["CACHEDSSL_FLAGS"] = " ".join(sorted(flags))
+    os.environ["CACHEDSSL_PYTHON"] = ascii((os.path.realpath(sys.prefix), sys.version))

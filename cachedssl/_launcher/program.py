@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Callable
 
 _HERE = os.path.dirname(__file__)
+# As far as a script's first lines say what runs it. pip's can start with a line for the shell.
+_HEAD_BYTES = 4096
 
 
 def run(runner: Callable[[str, ModuleType], None], target: str, arguments: list[str]) -> None:
@@ -59,8 +61,6 @@ def run_code(source: str, main: ModuleType) -> None:
 
 def run_script(target: str, main: ModuleType) -> None:
     if _may_be_a_command(target):
-        from .search import find_command
-
         target = sys.argv[0] = find_command(target) or target
     path = _as_python_names_it(target)
     if _is_importable(path):  # A directory or a zip file.
@@ -130,3 +130,33 @@ def _hide_our_frames(error: BaseException) -> None:
         hook(kind, value.with_traceback(first), first)
 
     sys.excepthook = excepthook
+
+
+def find_command(name: str) -> str | None:
+    """Its path, or None if there is no such command. Exits if it is not written in Python."""
+    import shutil
+    import sysconfig
+
+    path = shutil.which(name)
+    if path is None or _is_python(path):
+        return path
+    behind_shim = shutil.which(name, path=sysconfig.get_path("scripts"))  # As pyenv has them.
+    if behind_shim is not None and _is_python(behind_shim):
+        return behind_shim
+    print(f"python -m cachedssl: error: {path} is not a Python script", file=sys.stderr)
+    sys.exit(2)
+
+
+def _is_python(path: str) -> bool:
+    if sys.platform == "win32":  # pip's launchers are programs with a zip file at their end.
+        import zipfile
+
+        return path.lower().endswith(".py") or zipfile.is_zipfile(path)
+    try:
+        with open(path, "rb") as file:
+            first, _, rest = file.read(_HEAD_BYTES).partition(b"\n")
+    except PermissionError:  # Only a compiled program can be run without being read.
+        return False
+    if not first.startswith(b"#!"):
+        return False
+    return b"python" in first or b"pypy" in first or rest.startswith(b"'''exec' ")

@@ -6,25 +6,27 @@ it was made for, and a request gets only a connection with its own tag.
 
 from __future__ import annotations
 
+import weakref
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from urllib3.exceptions import SSLError
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._connection import accounting
+from .._connection.connect import Connection, MustReachOurs, report_unseen_connect
 from .._connection.info import ConnectionInfo, RequestTLS, attach_new_info, info_of
-from .._connection.mixins import Connection, MustReachOurs
 from .._errors import ContextError, cannot_apply, requests_ssl_error
-from .._mixins import mix_in, original_class
 from .._options import Options
+from .._patches import mix_in, original_class
 from . import queues
-from .notes import find, notes, remove_all
 
 if TYPE_CHECKING:
     from urllib3 import HTTPSConnectionPool as _AnyPool
 else:
     _AnyPool = object
+
+_MAX_PENDING = 8  # A request that never reaches urlopen stays on the list.
 
 
 class _StockArgument:
@@ -34,10 +36,10 @@ class _StockArgument:
         self._name = name
 
     def __set__(self, pool: Pool, value: object) -> None:
-        note = find(pool)
-        remove_all(pool)
-        if note is not None:
-            self._leave_arguments_on(pool, note.request)
+        pending = find_pending(pool)
+        _forget_pending(pool)
+        if pending is not None:
+            self._leave_arguments_on(pool, pending.request)
         elif pool._cachedssl_last is not None and self._name != "cert_reqs":
             # Stock's cert_verify starts with cert_reqs, and then writes all that it needs.
             self._leave_arguments_on(pool, pool._cachedssl_last)
@@ -71,7 +73,7 @@ class Pool(_AnyPool):
         key_file = _StockArgument()
 
     def urlopen(self, *args: Any, **kwargs: Any) -> Any:
-        remaining = notes.get()
+        remaining = _pending.get()
         if remaining and remaining[0]() is self:
             remaining[0].in_urlopen = True
             remaining = remaining[1:]
@@ -82,7 +84,7 @@ class Pool(_AnyPool):
         except ContextError as error:
             raise SSLError(str(error)) from error.__cause__
         finally:
-            notes.set(remaining)
+            _pending.set(remaining)
 
     def _get_conn(self, timeout: float | None = None) -> HTTPSConnection:
         request = request_of(self)
@@ -112,7 +114,7 @@ class Pool(_AnyPool):
     def _put_conn(self, conn: Any) -> None:
         info = info_of(conn)
         if info is not None and not info.connect_count:
-            accounting.after_unseen_connect(conn, info)
+            report_unseen_connect(conn, info)
         is_stale = info is not None and info.is_stale()
         if conn is not None and (self._cachedssl_is_closed or is_stale):
             _compat.close_unused(conn)
@@ -124,9 +126,9 @@ class Pool(_AnyPool):
 
 def request_of(pool: Pool) -> RequestTLS | None:
     """The request that this thread has under way on `pool`, or else the pool's last one."""
-    note = find(pool)
-    if note is not None:
-        return note.request
+    pending = find_pending(pool)
+    if pending is not None:
+        return pending.request
     if pool._cachedssl_last is not None or pool._cachedssl_options is None:
         return pool._cachedssl_last
     option = pool._cachedssl_options.required_option()
@@ -153,8 +155,8 @@ def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HT
         return conn
     info = attach_new_info(conn)
     info.cache = options.cache
-    note = find(pool)
-    info.in_urlopen = note is not None and note.in_urlopen
+    pending = find_pending(pool)
+    info.in_urlopen = pending is not None and pending.in_urlopen
     if request is not None:
         info.request = request
         info.tag = request.tag
@@ -183,3 +185,39 @@ def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: Connecti
         mix_in(conn, mixin, MustReachOurs)
     else:
         mix_in(conn, mixin)
+
+
+class PendingRequest(weakref.ref):  # type: ignore[type-arg]  # Python 3.8 cannot subscript it.
+    """A request between cert_verify and the end of urlopen. Calling it gives the pool."""
+
+    __slots__ = ("in_urlopen", "request")
+
+    request: RequestTLS
+    in_urlopen: bool
+
+
+# The newest is first. A hook or a retry can make a request inside another.
+_pending: ContextVar[tuple[PendingRequest, ...]] = ContextVar("cachedssl", default=())
+
+
+def add_pending(pool: object, request: RequestTLS) -> None:
+    pending = PendingRequest(pool, _drop_request)
+    pending.request = request
+    pending.in_urlopen = False
+    _pending.set((pending, *_pending.get()[: _MAX_PENDING - 1]))
+
+
+def find_pending(pool: object) -> PendingRequest | None:
+    for pending in _pending.get():
+        if pending() is pool:
+            return pending
+    return None
+
+
+def _forget_pending(pool: object) -> None:
+    _pending.set(tuple(pending for pending in _pending.get() if pending() is not pool))
+
+
+def _drop_request(pending: PendingRequest) -> None:
+    """An entry that was left behind must not keep a key alive for longer than its pool does."""
+    del pending.request

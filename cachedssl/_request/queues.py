@@ -5,6 +5,7 @@ This only saves handshakes and sockets: the pool checks the tag of whichever con
 
 from __future__ import annotations
 
+import weakref
 from typing import Callable, MutableSequence, Optional
 
 from urllib3 import HTTPSConnectionPool
@@ -108,3 +109,28 @@ def _remove_idle(
             slots[index] = None
             removed.append(conn)
     return removed
+
+
+def track(manager: object, pool: HTTPSConnectionPool) -> None:
+    """`manager` is the adapter's. It forgets a pool that it evicts, which may live on."""
+    pools = _pools_of(manager)
+    pools[weakref.ref(pool, lambda dead: pools.pop(dead, None))] = None
+
+
+def close_idle_connections(manager: object) -> None:
+    """Busy ones close when they come back. A pool's own close() would fail requests under way."""
+    for reference in list(_pools_of(manager)):
+        pool = reference()
+        if pool is not None:
+            vars(pool)["_cachedssl_is_closed"] = True
+            close_all_unless_busy(pool)
+
+
+def _pools_of(manager: object) -> dict[weakref.ref[HTTPSConnectionPool], None]:
+    """A set of weak references, each of which removes itself. It is quicker than a WeakSet."""
+    if manager is None:
+        return {}
+    pools: dict[weakref.ref[HTTPSConnectionPool], None] = vars(manager).setdefault(
+        "_cachedssl_pools", {}
+    )
+    return pools

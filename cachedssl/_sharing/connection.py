@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 from .. import _compat
-from .._connection.mixins import Connection
+from .._connection.connect import Connection
 from .exchange import Exchange
 from .key import Key
 

@@ -1,9 +1,13 @@
-"""Has this file changed?"""
+"""What does this path hold, has that changed, and under which name does OpenSSL get it?"""
 
 from __future__ import annotations
 
+import errno
 import hashlib
+import io
 import os
+import re
+import ssl
 import stat
 import sys
 import time
@@ -13,7 +17,6 @@ from typing import Dict, Tuple
 
 from .._errors import BadFile, ContextError, MissingFile, Uncacheable, Unshareable
 from .._locking import lock, remember, single_flight
-from . import disk, names
 
 # Timestamps can hide a change, so unchanged ones are believed for this long only.
 _RECHECK_SECONDS = 1.0
@@ -23,6 +26,15 @@ _TICK_SECONDS = 0.02
 _MAX_ENTRIES_READ = 256
 
 Signature = Tuple[int, ...]
+# Short of each system's limit by enough for OpenSSL to add the name of a directory's entry.
+_MAX_LENGTH = 240 if sys.platform == "win32" else 1000
+MAX_BYTES = 16 * 1024 * 1024
+# How OpenSSL fails on a file that was readable a moment ago. On Windows, the second is a sharing
+# violation.
+BEING_REPLACED = (FileNotFoundError, PermissionError)
+
+_HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+", re.IGNORECASE)
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Snapshot:
@@ -46,14 +58,14 @@ class Snapshot:
     def is_current(self) -> bool:
         """The check that every request makes: a stat, and once a second a hash."""
         now = time.monotonic()
-        status = disk.status_of(self.path)
+        status = status_of(self.path)
         if self.problem or status is None or _signature(status) != self.signature:
             return False
         if 0 < now - self.hashed_at < _RECHECK_SECONDS:  # A clock that has stopped proves nothing.
             return True
         if now < self.settled_at or self.is_directory:
             return False
-        data = disk.read_quickly(self.path, self.size + 1)
+        data = read_quickly(self.path, self.size + 1)
         if data is None or digest_of(data) != self.digest:
             return False
         self.hashed_at = now
@@ -71,10 +83,10 @@ class Snapshot:
             time.sleep(min(seconds, _TICK_SECONDS))
 
     def name_to_load(self) -> str:
-        return names.resolve(self.path, self.is_directory) or self.path
+        return fixed_name(self.path, self.is_directory) or self.path
 
     def read(self) -> bytes:
-        data, _ = disk.read(self.name_to_load(), self.path)
+        data, _ = read_file(self.name_to_load(), self.path)
         return data
 
 
@@ -119,7 +131,7 @@ def digest_of(data: bytes) -> str:
 
 
 def signature(path: str) -> Signature | None:
-    status = disk.status_of(path)
+    status = status_of(path)
     return None if status is None else _signature(status)
 
 
@@ -139,7 +151,7 @@ def _take_unless_current(path: str) -> Snapshot:
 def _take(path: str) -> Snapshot:
     global rotations
     started = time.monotonic()
-    status = disk.status_of(path)
+    status = status_of(path)
     known = _latest.get(path)
     try:
         file, written_at = _hash(path, status)
@@ -178,7 +190,7 @@ def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
         raise Uncacheable(reason, "Name a regular PEM file instead.")
     if stat.S_ISDIR(status.st_mode):
         return _hash_directory(path, status)
-    data, opened = disk.read(path, path)
+    data, opened = read_file(path, path)
     # On Windows, fstat and stat mean different things by ctime (cpython 157671). The earlier stat
     # is safe to keep: if the file has changed since, the signature just fails to match next time.
     if _signature(opened)[:-1] != _signature(status)[:-1]:
@@ -192,17 +204,17 @@ def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]
     """OpenSSL reads entries during handshakes and keeps them. So a context belongs to one directory
     in one state: never to a copy, nor to the same content after a change that was undone.
     """
-    resolved = names.resolve(path, is_directory=True)
+    resolved = fixed_name(path, is_directory=True)
     if resolved is None:
         reason = "OpenSSL cannot be given a fixed name for the CA directory"
         raise Unshareable(reason, f"Use a bundle file, or a plain path with no '{os.pathsep}'.")
     directory = Snapshot(path, status)
     state: list[object] = [resolved, directory.signature]
     writes = [_last_write(status)]
-    entries = disk.hashed_entries(resolved)
+    entries = hashed_entries(resolved)
     for name in entries:
         entry = resolved + os.sep + name
-        entry_status = disk.status_of(entry)
+        entry_status = status_of(entry)
         if entry_status is None:  # OpenSSL passes over an entry that it cannot read.
             continue
         state.append((name, _signature(entry_status)))
@@ -210,7 +222,7 @@ def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]
         has_coarse_times = writes[-1] % 10**9 == 0
         if has_coarse_times or len(entries) <= _MAX_ENTRIES_READ:
             with suppress(BadFile):
-                state.append(digest_of(disk.read(entry, entry)[0]))
+                state.append(digest_of(read_file(entry, entry)[0]))
     directory.digest = "directory:" + digest_of(ascii(state).encode())
     return directory, max(writes) / 1e9
 
@@ -223,5 +235,114 @@ def _shares_its_offset(path: str) -> bool:
     """On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it."""
     if sys.platform.startswith(("linux", "win32")):
         return False
-    resolved = names.resolve(path, is_directory=False) or path
+    resolved = fixed_name(path, is_directory=False) or path
     return resolved.startswith("/dev/fd/")
+
+
+def fixed_name(path: str, is_directory: bool) -> str | None:
+    """The absolute name without symlinks, or None if only `path` is sure to mean what it does.
+
+    OpenSSL is given that name, so that a link which is swapped and restored during a load cannot
+    fool the check that follows the load.
+    """
+    try:
+        resolved = os.path.realpath(path)
+    except (FileNotFoundError, PermissionError):  # The working directory is gone or out of reach.
+        return None
+    if is_directory and os.pathsep in path + resolved:  # OpenSSL would take it for a list.
+        return None
+    if resolved == path:
+        return resolved
+    if not _is_portable(resolved):
+        return None
+    # The kernel follows links under /proc and /dev/fd to other files than their text names.
+    given, found = status_of(path), status_of(resolved)
+    if given is None or found is None or not os.path.samestat(given, found):
+        return None
+    return resolved
+
+
+def _is_portable(name: str) -> bool:
+    encoded = os.fsencode(name)
+    if len(encoded) > _MAX_LENGTH:
+        return False
+    if sys.platform == "win32":  # OpenSSL looks into directories in the ANSI code page.
+        return name.isascii()
+    return encoded == name.encode(errors="replace")  # pyOpenSSL always encodes names as UTF-8.
+
+
+def status_of(path: str) -> os.stat_result | None:
+    """None where os.path.exists says False."""
+    try:
+        return os.stat(path)
+    except ValueError:  # The path holds a null byte.
+        return None
+    except OSError as error:
+        if error.filename is None:  # A signal handler raised it.
+            raise
+        return None
+
+
+def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
+    """A regular file's content, and the status of the very file that was read."""
+    status = status_of(path)
+    if status is not None:
+        if not stat.S_ISREG(status.st_mode):
+            raise BadFile(f"Cannot use {name}: it is not a regular file. Name a PEM file.", name)
+        if status.st_size > MAX_BYTES:
+            raise BadFile(f"Cannot use {name}: it is over 16 MiB. Check the path.", name)
+    try:
+        with io.BufferedReader(io.FileIO(path)) as file:  # Not `open`, which tests replace.
+            opened = os.fstat(file.fileno())
+            size = opened.st_size or MAX_BYTES  # Some virtual files report no size.
+            return file.read(min(size, MAX_BYTES)), opened
+    except OSError as error:
+        raise unreadable(name, error) from None
+
+
+def read_quickly(path: str, size: int) -> bytes | None:
+    """With as few system calls as can be, since every warm Session's files pay for it."""
+    try:
+        descriptor = os.open(path, _READ_ONLY)
+    except OSError as error:
+        if error.filename is None:  # A signal handler raised it.
+            raise
+        return None
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def hashed_entries(directory: str) -> list[str]:
+    """The names under which OpenSSL looks for certificates and CRLs."""
+    try:
+        return sorted(filter(_HASHED_NAME.fullmatch, os.listdir(directory)))
+    except OSError as error:
+        raise_unless_about_a_file(error)
+        reason = "a CA directory that cannot be listed cannot be watched"
+        raise Uncacheable(reason, "Give this process permission to list it.") from None
+
+
+def unreadable(name: str, error: OSError) -> BadFile:
+    raise_unless_about_a_file(error)
+    fix = "Check the path"
+    if error.errno == errno.EACCES:
+        fix = "Give this process permission to read it"
+        if sys.platform == "win32":
+            fix += ", or close the program that has it open"
+    return BadFile(f"Cannot read {name}: {error.strerror}. {fix}.", name)
+
+
+def is_refusal(error: OSError) -> bool:
+    """Whether OpenSSL refused the content. From a pipe, Python reports its failed seek instead."""
+    return isinstance(error, ssl.SSLError) or error.errno == errno.ESPIPE
+
+
+def raise_unless_about_a_file(error: OSError) -> None:
+    """A signal handler's exception, or a shortage in the process, says nothing about a file."""
+    if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+        reason = "the process is out of file descriptors or memory"
+        raise Uncacheable(reason, "Raise its limits.") from error
+    if error.filename is None:
+        raise error

@@ -7,8 +7,11 @@ handshake may be reading (cpython 141012), and pyOpenSSL raises on any write to 
 from __future__ import annotations
 
 import functools
+import os
 import ssl
 from typing import Any, Callable, NoReturn, Protocol
+
+from .files import Snapshot, digest_of, snapshot
 
 _UNSET = object()
 
@@ -97,11 +100,8 @@ def _guard(base: type, name: str) -> Callable[..., object]:
             return getattr(base, name)(self, *args, **kwargs)
         if record.is_repeat(name, arguments):
             return None
-        if name == "load_verify_locations":
-            from .subset import adds_nothing
-
-            if adds_nothing(self, record.ca_digests, *args, **kwargs):
-                return None
+        if name == "load_verify_locations" and _adds_nothing(self, *args, **kwargs):
+            return None
         raise SharedContextError(name)
 
     return method
@@ -109,3 +109,47 @@ def _guard(base: type, name: str) -> Callable[..., object]:
 
 def _comparable(argument: object) -> object:
     return tuple(argument) if isinstance(argument, list) else argument
+
+
+def _adds_nothing(
+    context: Any,
+    cafile: str | None = None,
+    capath: str | None = None,
+    cadata: str | bytes | None = None,
+) -> bool:
+    """Whether a frozen context already holds the CAs that somebody wants to load into it."""
+    held = context._cachedssl.ca_digests
+    if capath is not None and snapshot(os.fsdecode(capath)).digest not in held:
+        return False
+    if cafile is not None:
+        file = snapshot(os.fsdecode(cafile))
+        if file.digest not in held and _holds_file(context, file):
+            held.add(file.digest)
+        if file.digest not in held:
+            return False
+    if cadata is not None:
+        digest = digest_of(cadata.encode() if isinstance(cadata, str) else bytes(cadata))
+        if digest not in held and not _holds_certificates(context, cadata=cadata):
+            return False
+        held.add(digest)
+    return (cafile, capath, cadata) != (None, None, None)
+
+
+def _holds_file(context: ssl.SSLContext, file: Snapshot) -> bool:
+    if file.problem or file.is_directory or b"TRUSTED CERTIFICATE" in file.read():
+        return False
+    return _holds_certificates(context, cafile=file.name_to_load()) and not file.has_changed()
+
+
+def _holds_certificates(context: ssl.SSLContext, **source: str | bytes) -> bool:
+    """True only for plain CA certificates: a CRL or a trust setting cannot be compared."""
+    scratch = type(context).__bases__[0](ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        scratch.load_verify_locations(**source)
+    except ssl.SSLError:
+        return False
+    offered = scratch.get_ca_certs(binary_form=True)
+    stats = scratch.cert_store_stats()
+    if stats["crl"] or stats["x509"] != len(offered):
+        return False
+    return set(offered) <= set(context.get_ca_certs(binary_form=True))

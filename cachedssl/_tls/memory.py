@@ -7,7 +7,7 @@ import os
 import sys
 from contextlib import ExitStack, suppress
 
-from .disk import raise_unless_about_a_file
+from .files import raise_unless_about_a_file
 
 _SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ, which Python names from 3.10.
 

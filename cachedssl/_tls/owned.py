@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import ssl
+from typing import Callable, Iterable
 from weakref import WeakKeyDictionary
 
 from .._locking import lock, single_flight
@@ -17,6 +18,8 @@ from .files import Snapshot, snapshot
 
 # For each context: what it has loaded, and how many seconds that took.
 _held: WeakKeyDictionary[ssl.SSLContext, dict[object, float]] = WeakKeyDictionary()
+# For each context, the list of every handshake under way. The last one is in force.
+_under_way: WeakKeyDictionary[ssl.SSLContext, list[list[str]]] = WeakKeyDictionary()
 
 
 def load_once(
@@ -62,3 +65,27 @@ def _load(
     started = events.clock()
     context.load_verify_locations(cafile, capath, cadata)
     return events.clock() - started
+
+
+class AlpnGuard:
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        self._protocols: list[str] | None = None
+
+    def set_alpn_protocols(self, protocols: Iterable[str]) -> None:
+        self._protocols = list(protocols)
+
+    def run(self, wrap: Callable[..., object], *args: object, **kwargs: object) -> object:
+        protocols = self._protocols
+        if protocols is None:  # urllib3 1.25 sets none.
+            return wrap(*args, **kwargs)
+        with lock:
+            under_way = _under_way.setdefault(self._context, [])
+            if under_way[-1:] != [protocols]:
+                self._context.set_alpn_protocols(protocols)
+            under_way.append(protocols)
+        try:
+            return wrap(*args, **kwargs)
+        finally:
+            with lock:
+                under_way.remove(protocols)

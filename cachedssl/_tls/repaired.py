@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import itertools
+import os
+import re
+from contextlib import ExitStack, suppress
 
 from .._errors import BadFile
 from .._formats import cas, der
-from .._formats.pem import Unreadable
+from .._formats.pem import Unreadable, unbase64
 from .._reporting.events import CALoad
-from .disk import MAX_BYTES
+from .context import TrustStore
+from .files import MAX_BYTES, hashed_entries, read_file
 from .memory import path_to, path_to_public
-from .openssl import TrustStore
 
 _DATA = "the data given as extra_ca"
+_BLOCK = re.compile(
+    rb"(?m)^-----BEGIN (|X509 |TRUSTED )CERTIFICATE-----\s*\n([^-]*)^-----END \1CERTIFICATE-----"
+)
 
 
 def load_data(store: TrustStore, data: bytes, result: CALoad) -> None:
@@ -58,3 +64,28 @@ def _try_certificates(store: TrustStore, *certificates: bytes) -> bool:
 
 def _bad(name: str, cause: object) -> BadFile:
     return BadFile(f"Cannot use {name} as a CA bundle: {cause}", name)
+
+
+def load_entries(store: TrustStore, directory: str) -> None:
+    """Load the certificates that OpenSSL's own look-up would find there, and no others."""
+    names = set(hashed_entries(directory))
+    for subject in sorted({name[:8] for name in names}):
+        for number in itertools.count():  # OpenSSL stops at the first gap or unreadable entry.
+            name = f"{subject}.{number}"
+            if name not in names:
+                break
+            if not _load_entry(store, os.path.join(directory, name), subject):
+                break
+
+
+def _load_entry(store: TrustStore, path: str, subject: str) -> bool:
+    with suppress(BadFile, ValueError):
+        data = read_file(path, path)[0]
+        blocks = [(kind, unbase64(body.decode())) for kind, body in _BLOCK.findall(data)]
+        wanted = [(kind, block) for kind, block in blocks if der.subject_hash(block) == subject]
+        if len(wanted) == data.count(b"-----BEGIN"):
+            return store.try_load(data, path, cafile=path)
+        if all(kind != b"TRUSTED " for kind, _ in wanted):  # cadata would drop its restrictions.
+            texts = [der.to_pem("CERTIFICATE", block) for _, block in wanted]
+            return bool(blocks) and all(store.try_load(pem, cadata=pem.decode()) for pem in texts)
+    return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import ssl
 import sys
 from types import MethodType
@@ -13,6 +14,11 @@ from .files import Files, digest_of, snapshot
 
 Configure = Callable[[ssl.SSLContext], object]
 Source = Union[str, bytes]  # A path is str, and data is bytes.
+# Not a URL with a password or a query, and not padded base64.
+_CERTIFICATE_FILE = (
+    r"(?i)[][\w ./\\~$%{}()&+,'#:=*-]{0,255}(?<!=)\.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)"
+)
+_WRAPPING = " \t\r\n\"'"  # What a .env file or a secret store leaves around a value.
 
 
 class Configurer:
@@ -39,7 +45,6 @@ class Identity(NamedTuple):
     is_any_format: bool = False  # It comes from a ClientCert. Otherwise it is PEM files.
 
     def __repr__(self) -> str:
-        from .quoting import quoted
 
         return quoted(self.cert) if isinstance(self.cert, str) else "from memory"
 
@@ -96,7 +101,6 @@ class TLSSettings(NamedTuple):
         return files
 
     def _name_of_missing(self, path: str) -> str:
-        from .quoting import may_be_shown, quoted
 
         if path in self.extra_ca:
             return quoted(path)
@@ -143,7 +147,6 @@ class TLSSettings(NamedTuple):
         )
 
     def __repr__(self) -> str:
-        from .quoting import quoted
 
         names = []
         for source in self.ca_paths + self.extra_ca:
@@ -164,3 +167,21 @@ def system_store_paths() -> tuple[str, ...]:
     directories = os.environ.get(paths.openssl_capath_env, paths.openssl_capath)
     file = os.environ.get(paths.openssl_cafile_env, paths.openssl_cafile)
     return (file, *directories.split(os.pathsep))
+
+
+def may_be_shown(text: str) -> bool:
+    """Only if it exists, or is named like a certificate or key file, quotes and spaces aside."""
+    bare = text.strip(_WRAPPING)
+    return (
+        os.path.lexists(text)
+        or os.path.lexists(bare)
+        or bool(re.fullmatch(_CERTIFICATE_FILE, bare))
+    )
+
+
+def quoted(path: str) -> str:
+    if not may_be_shown(path):
+        return f"<{len(path):,} characters that name no file, not shown in case they are secret>"
+    if path == path.strip(_WRAPPING) or os.path.lexists(path):
+        return path
+    return f"{path.strip(_WRAPPING)}, with quotes or white space around it"

@@ -1,24 +1,31 @@
-"""Has a library's own factory build the shared context."""
+"""The cached context that stands for a library's default one. The library's factory builds it."""
 
 from __future__ import annotations
 
 import functools
 import os
 import ssl
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import GetSetDescriptorType
 from typing import NamedTuple
 
-from .._errors import BadFile, Unshareable
-from .._patches import Function
+from .._errors import BadFile, Uncacheable, Unshareable
+from .._patches import Function, bind
 from .._reporting.events import CALoad, clock
-from .._tls import frozen, identity
-from .._tls.context import BuiltContext, ca_digests, fill
-from .._tls.disk import BEING_REPLACED, hashed_entries, read
-from .._tls.files import Files
-from .._tls.openssl import TrustStore
+from .._tls import frozen
+from .._tls.cache import Lookup, default_cache
+from .._tls.context import (
+    BuiltContext,
+    TrustStore,
+    ca_digests,
+    fill,
+    load_identity,
+    require_system_store,
+)
+from .._tls.files import BEING_REPLACED, Files, hashed_entries, read_file, snapshot
+from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
-from .._tls.trust import require_system_store
+from . import state
 from .seams import hidden_inputs, require_standard
 
 
@@ -64,7 +71,7 @@ class Factory(NamedTuple):
                 require_system_store(store, settings, files)
             store.texts = [bundle]
             store.require_exact()  # The factory chose its file itself, and followed any symlinks.
-            built = BuiltContext(context, identity.load(context, settings.identity, files), cas)
+            built = BuiltContext(context, load_identity(context, settings.identity, files), cas)
         else:
             built = fill(context, settings, files, may_repair=False)
         stats = context.cert_store_stats()
@@ -97,7 +104,7 @@ def _require_plain_entries(directory: str) -> None:
     found = set()
     for name in hashed_entries(directory):
         with suppress(BadFile):  # OpenSSL passes over an entry that it cannot read.
-            data, _ = read(os.path.join(directory, name), name)
+            data, _ = read_file(os.path.join(directory, name), name)
             stem = name.rstrip("0123456789")
             number = int(name[len(stem) :])
             label = b"CRL-----" if stem.endswith("r") else b"CERTIFICATE-----"
@@ -106,3 +113,56 @@ def _require_plain_entries(directory: str) -> None:
                 reason = "SSL_CERT_DIR has an entry that is not PEM, or is out of order"
                 raise Unshareable(reason, "Save each as PEM, and run openssl rehash.")
             found.add((stem, number))
+
+
+class CachedTrust(NamedTuple):
+    """A frozen context, and what it stands for."""
+
+    lookup: Lookup
+    settings: TLSSettings
+    files: Files
+    factory: Factory
+    loader: Function  # load_verify_locations, as it was when the library would have called it.
+
+    @property
+    def context(self) -> ssl.SSLContext:
+        return self.lookup.cached.context
+
+    @property
+    def ingredients(self) -> Ingredients:
+        found: Ingredients = vars(self.context)["_cachedssl_ingredients"]
+        return found
+
+    def is_current(self, *paths: object) -> bool:
+        """Whether those of its files still hold what it was made from."""
+        for path, file in self.files.items():
+            if path in paths and snapshot(path).digest != file.digest:
+                return False
+        return True
+
+    def new_context(self) -> ssl.SSLContext:
+        """Like the cached one, but empty."""
+        context: ssl.SSLContext = self.factory.context_class(self.context.protocol)
+        for name, value in self.ingredients.attributes.items():
+            if getattr(context, name) != value:
+                with suppress(AttributeError):  # Read-only. The client will then load for itself.
+                    setattr(context, name, value)
+        return context
+
+    def load_into(self, context: ssl.SSLContext) -> None:
+        """The CAs as they were when the library would have loaded them, whatever changed since."""
+        _, bundle, directories = self.ingredients
+        with ExitStack() as stack:
+            cafile = path_to_public(bundle, stack) if bundle else None
+            if cafile or directories:
+                bind(self.loader, context)(cafile, os.pathsep.join(directories) or None)
+
+
+def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
+    """Raises ContextError if the client has to load for itself."""
+    files = settings.snapshots()
+    lookup = (state.cache or default_cache)._get(settings, factory, may_repair=False)
+    if lookup.cached.key is None or lookup.cached.key.content != settings.key(files):
+        raise Uncacheable("its files or settings changed during the load", "That should pass.")
+    loader = factory.context_class.load_verify_locations
+    return CachedTrust(lookup, settings, files, factory, loader)

@@ -18,9 +18,8 @@ from .._locking import lock, single_flight
 from .._patches import CA_LOADERS, bind, replaced_members
 from .._reporting import events
 from .._tls.settings import Identity
-from .builder import attributes_of
+from .cached import CachedTrust, attributes_of
 from .seams import left_alone
-from .shared import CachedTrust
 
 _HANDSHAKES = ("wrap_socket", "wrap_bio")
 # ClientContext has a method for each of these, which says whether it has dealt with the call.

@@ -93,12 +93,6 @@ def warm(job):
     return _requests_like({**job, "style": "session"}, requests, _mounting(sized))
 
 
-def in_line(job):
-    from .in_line import Adapter
-
-    return _requests_like(job, None, _mounting(Adapter))
-
-
 def one_adapter(job):
     """A new Session for each request, on one pool that nobody closes."""
     import requests
@@ -106,20 +100,6 @@ def one_adapter(job):
     adapter = requests.adapters.HTTPAdapter(pool_maxsize=job["threads"])
     adapter.close = lambda: None
     return _requests_like({**job, "style": "fresh"}, requests, _mounting(lambda: adapter))
-
-
-def handed_over(job):
-    from .handed_over import unchecked
-
-    unchecked()
-    return stock(job)
-
-
-def handed_over_watched(job):
-    from .handed_over import watched
-
-    watched()
-    return stock(job)
 
 
 def niquests(job):

@@ -12,8 +12,6 @@ import urllib3
 from .workloads import (
     CACHED,
     CONTROL,
-    HANDED_OVER,
-    IN_LINE,
     ONE_ADAPTER,
     ONE_SHOT,
     OTHER_CLIENTS,
@@ -23,7 +21,6 @@ from .workloads import (
     TUNNELS,
     UNCHECKED,
     WARM,
-    WATCHED,
 )
 
 COLUMNS = ["client", "requests/s", "CPU ms/request", "p50 ms", "p99 ms"]
@@ -97,13 +94,9 @@ def _ratios(rows):
         (STOCK, SHARED, "cpu_ms"),
         (PLAIN, OTHER_CLIENTS, "cpu_ms"),
         (CACHED, UNCHECKED, "cpu_ms"),
-        (IN_LINE, STOCK, "cpu_ms"),
         (CONTROL, STOCK, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),
-        (HANDED_OVER, WARM, "requests_per_second"),
-        (WATCHED, WARM, "requests_per_second"),
-        (HANDED_OVER, ONE_ADAPTER, "requests_per_second"),
         (TUNNELS, SHARED, "requests_per_second"),
         (TUNNELS if TUNNELS.label in by_label else SHARED, fastest, "requests_per_second"),
     ]:

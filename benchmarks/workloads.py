@@ -37,9 +37,6 @@ TUNNELS = Client("cachedssl, shared tunnels", "tunnels")
 UNCHECKED = Client("floor: unchecked global context", "unchecked")
 WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
-HANDED_OVER = Client("floor: connections handed over unchecked", "handed_over")
-WATCHED = Client("floor: handed over with only the key and the watcher", "handed_over_watched")
-IN_LINE = Client("floor: the checks written in line", "in_line")
 CONTROL = Client("control: plain requests again", "stock")
 PLAIN = Client("the plain library", "stock")
 OTHER_CLIENTS = Client("cachedssl, other clients", "other_clients")
@@ -67,11 +64,9 @@ WORKLOADS = {
     "get": Workload(
         "Unmodified requests.get, with and without install()",
         "call",
-        (*OURS, UNCHECKED, HANDED_OVER, WATCHED, ONE_ADAPTER, *EVERYONE[4:]),
+        (*OURS, UNCHECKED, ONE_ADAPTER, *EVERYONE[4:]),
     ),
-    "warm": Workload(
-        "One warm Session", "session", (*OURS, IN_LINE, CONTROL, *LONG_LIVED), threads=1
-    ),
+    "warm": Workload("One warm Session", "session", (*OURS, CONTROL, *LONG_LIVED), threads=1),
     "small-pool": Workload(
         "One Session under more threads than its pool", "session", (*OURS, WARM, WITHDRAWN)
     ),

@@ -43,14 +43,8 @@ def test_loads_and_handshakes(tmp_path):
 def test_warm_clients_connect_once_in_each_process(tmp_path):
     results = benchmark(tmp_path, "warm", "--processes=2", "--rounds=3", "--seconds=0.02")
     rows = results["workloads"][0]["rows"]
-    assert [(row["loads"], row["handshakes"]) for row in rows] == [(1, 1)] * 5
-    assert [len(row["rounds"]["cpu_ms"]) for row in rows] == [6] * 5
-
-
-def test_the_floors_of_sharing_reuse_their_connections(tmp_path):
-    rows = benchmark(tmp_path, "get", "--rounds=1", "--seconds=0.2")["workloads"][0]["rows"]
-    floors = [row for row in rows if "handed over" in row["client"]]
-    assert [row["handshakes"] <= 3 < row["requests"] for row in floors] == [True, True]
+    assert [(row["loads"], row["handshakes"]) for row in rows] == [(1, 1)] * 4
+    assert [len(row["rounds"]["cpu_ms"]) for row in rows] == [6] * 4
 
 
 def test_an_own_context_and_the_slow_relay(tmp_path):

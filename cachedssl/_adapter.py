@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import requests
 from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRIES, HTTPAdapter
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 else:
     _AnyManager = object
 
-# The adapter and ClientCert of each cert_verify within the `send` that is under way in this thread.
+# The proof from each cert_verify within the `send` that is under way in this thread.
 _verified: ContextVar[list[object] | None] = ContextVar("cachedssl.verified", default=None)
 
 
@@ -75,18 +75,17 @@ class CachedSSLAdapter(HTTPAdapter):
         super().__init__(
             pool_connections=pool_connections,
             pool_maxsize=pool_maxsize,
-            max_retries=max_retries,  # type: ignore[arg-type]  # It takes None too.
+            max_retries=max_retries,  # type: ignore[arg-type]  # requests takes None too.
             pool_block=pool_block,
             **kwargs,
         )
         _adopt_manager(self, _compat.manager_of(self))
 
-    @property
-    def _cachedssl_options(self) -> Options:
-        return self._cachedssl_binder.options
-
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "cachedssl": self._cachedssl_options.as_arguments()}
+        return {
+            **super().__getstate__(),
+            "cachedssl": self._cachedssl_binder.options.as_arguments(),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -105,7 +104,8 @@ class CachedSSLAdapter(HTTPAdapter):
     ) -> requests.Response:
         binder = self._cachedssl_binder
         cert = args[3] if len(args) > 3 else kwargs.get("cert")
-        if not binder.options.required_option(cert) or not _is_https(request):
+        option = binder.options.required_option(cert)
+        if not option or not str(request.url).lower().startswith("https"):
             return super().send(request, *args, **kwargs)
         # A subclass or a later base may never call our cert_verify, and must not drop the options.
         reason = binder.why_adapter_manages_tls(self, super().cert_verify)
@@ -119,7 +119,7 @@ class CachedSSLAdapter(HTTPAdapter):
             raise requests.exceptions.SSLError(error, request=request) from error
         finally:
             _verified.reset(token)
-        if (self, _client_cert_in(cert)) not in verified and _compat.may_be_live(response):
+        if _proof(self, cert) not in verified and _compat.may_be_live(response):
             response.close()
             binder.require_no_option(cert, f"{type(self).__name__} has its own send")
         return response
@@ -127,9 +127,9 @@ class CachedSSLAdapter(HTTPAdapter):
     def cert_verify(self, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert) -> None:
         verified = _verified.get()
         if verified is not None:
-            verified.append((self, _client_cert_in(cert)))
+            verified.append(_proof(self, cert))
         if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
-            _adopt_pool(conn, self._cachedssl_options, _compat.manager_of(self))
+            _adopt_pool(conn, self._cachedssl_binder.options, _compat.manager_of(self))
         self._cachedssl_binder.cert_verify(self, super().cert_verify, conn, url, verify, cert)
 
     def close(self) -> None:
@@ -152,9 +152,8 @@ class _Manager(_AnyManager):
 def _adopt_manager(adapter: CachedSSLAdapter, manager: object) -> None:
     if isinstance(manager, PoolManager) and not isinstance(manager, _Manager):
         main = _compat.manager_of(adapter) or manager
-        vars(manager).update(
-            _cachedssl_options=adapter._cachedssl_options, _cachedssl_main=weakref.ref(main)
-        )
+        options = adapter._cachedssl_binder.options
+        vars(manager).update(_cachedssl_options=options, _cachedssl_main=weakref.ref(main))
         mix_in(manager, _Manager)
 
 
@@ -162,15 +161,12 @@ def _adopt_pool(pool: object, options: Options, main_manager: object) -> None:
     if isinstance(pool, HTTPSConnectionPool) and _compat.why_unsupported() is None:
         vars(pool)["_cachedssl_options"] = options
         mix_in(pool, Pool)
-        queues.track(main_manager, cast(Pool, pool))
+        queues.track(main_manager, pool)
 
 
-def _client_cert_in(cert: object) -> ClientCert | None:
-    return cert if isinstance(cert, ClientCert) else None
-
-
-def _is_https(request: requests.PreparedRequest) -> bool:
-    return str(request.url).lower().startswith("https")
+def _proof(adapter: CachedSSLAdapter, cert: object) -> object:
+    """Which options a call of cert_verify has applied."""
+    return adapter, cert if isinstance(cert, ClientCert) else None
 
 
 class Session(requests.Session):

@@ -6,15 +6,13 @@ is never imported here: a program that uses urllib3 alone does not pay for it.
 
 from __future__ import annotations
 
-import _socket
-import _ssl
 import _thread
 import functools
 import os
 import ssl
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Callable, MutableSequence, NamedTuple
+from typing import TYPE_CHECKING, Any, MutableSequence, NamedTuple
 
 import urllib3
 
@@ -102,7 +100,7 @@ _GLOBALS = (
     *("OP_NO_SSLv2", "OP_NO_SSLv3", "OP_NO_COMPRESSION", "OP_NO_TICKET"),
     *("VERIFY_X509_PARTIAL_CHAIN", "VERIFY_X509_STRICT", "PROTOCOL_TLS", "PROTOCOL_TLS_CLIENT"),
 )
-# Those known to be safe to share. truststore's is not: it rewrites itself in every handshake.
+# The context classes known to be safe to share. truststore's rewrites itself in every handshake.
 _SHAREABLE_CONTEXTS = (*STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
 
 
@@ -116,15 +114,16 @@ class TLSEnvironment(NamedTuple):
     context_class: type
     has_stock_functions: bool
     is_standard: bool  # The ssl module does the TLS, through urllib3's own functions.
-    lets_openssl_check_names: bool  # Otherwise urllib3 does it, and needs check_hostname off.
+    lets_openssl_check_names: bool  # If not, urllib3 checks them, with check_hostname off.
     has_system_store: bool
 
 
 def current_environment() -> TLSEnvironment:
+    key_log = os.environ.get("SSLKEYLOGFILE")
     return _environment(
         _read_all(_ssl_util, _GLOBALS),
         tuple(_read(_ssl_util, "ALPN_PROTOCOLS") or ()),
-        _key_log_path(),
+        key_log and os.path.abspath(os.path.expandvars(key_log)),
         *_read_all(_connection, _FUNCTIONS),
     )
 
@@ -150,20 +149,6 @@ def _environment(
         lets_openssl_check_names=not checks_names_itself,
         has_system_store=hasattr(context_class, "load_default_certs"),
     )
-
-
-def _key_log_path() -> str | None:
-    # A look-up that misses raises twice inside os.environ, which every borrower would pay for.
-    variables = _read(os.environ, "_data") if os.name == "posix" else None
-    if variables is not None and b"SSLKEYLOGFILE" not in variables:
-        return None
-    path = os.environ.get("SSLKEYLOGFILE")
-    return os.path.abspath(os.path.expandvars(path)) if path else None
-
-
-def is_ssl_context(context_class: type) -> bool:
-    """Whether it has all of ssl.SSLContext's methods, whatever has replaced that name since."""
-    return issubclass(context_class, _ssl._SSLContext)
 
 
 def is_shareable(context_class: type) -> bool:
@@ -194,9 +179,10 @@ def match_hostname(sock: ssl.SSLSocket, host: str) -> None:
 # and those that do not.
 PATH_ARGUMENTS = ("ca_certs", "ca_cert_dir", "cert_file", "key_file")
 REQUEST_ARGUMENTS = ("cert_reqs", *PATH_ARGUMENTS)
+VERSION_ARGUMENTS = ("ssl_version", "ssl_minimum_version", "ssl_maximum_version")
 ADAPTER_ARGUMENTS = (
     *("ca_cert_data", "key_password", "server_hostname", "assert_hostname", "assert_fingerprint"),
-    *("ssl_context", "ssl_version", "ssl_minimum_version", "ssl_maximum_version"),
+    *("ssl_context", *VERSION_ARGUMENTS),
 )
 TLS_ARGUMENTS = (*REQUEST_ARGUMENTS, *ADAPTER_ARGUMENTS)
 _CONNECTION_ATTRIBUTES = {
@@ -205,12 +191,12 @@ _CONNECTION_ATTRIBUTES = {
     *("is_verified", "proxy_is_verified", "tls_in_tls_required", "auto_open", "response_class"),
     *("debuglevel", "max_response_headers"),
 }
-_STOCK_CONNECTIONS = ("urllib3.connection", "urllib3.contrib.socks")
+STOCK_CONNECTIONS = ("urllib3.connection", "urllib3.contrib.socks")
 _STOCK_CONNECT = ("urllib3.connection", "connect")
 
 
 def tls_arguments(conn: HTTPSConnection) -> dict[str, Any]:
-    """Each of TLS_ARGUMENTS, with None for those that this version does not have."""
+    """The values of TLS_ARGUMENTS, with None for any that this version does not have."""
     return {name: getattr(conn, name, None) for name in TLS_ARGUMENTS}
 
 
@@ -237,15 +223,11 @@ def unknown_setting(conn: HTTPSConnection) -> str | None:
 
 
 def is_stock_connection(cls: type) -> bool:
-    return cls.__module__ in _STOCK_CONNECTIONS
+    return cls.__module__ in STOCK_CONNECTIONS
 
 
 def is_stock_connect(connect: object) -> bool:
     return is_stock(connect, "urllib3.connection")
-
-
-def connects_as_stock(cls: Any) -> bool:
-    return is_stock_connection(cls) and is_stock_connect(cls.connect)
 
 
 def is_called_by_stock_connect() -> bool:
@@ -262,10 +244,6 @@ def real_connection(conn: HTTPSConnection) -> HTTPSConnection:
 
 def is_open(conn: HTTPSConnection) -> bool:
     return getattr(conn, "sock", None) is not None
-
-
-def is_dropped(conn: HTTPSConnection) -> bool:
-    return bool(_connectionpool.is_connection_dropped(conn))
 
 
 def origin_host(conn: HTTPSConnection) -> str:
@@ -315,75 +293,12 @@ def forget_last_response(conn: HTTPSConnection) -> None:
     vars(conn)["_HTTPConnection__response"] = None
 
 
-# Routes and sockets, for sharing
-
-
-def is_route_known(connection_class: Any) -> bool:
-    """Whether a new socket goes straight to the connection's host, or to its pool's SOCKS proxy.
-
-    PySocks, for one, can replace socket.socket with a class that picks a proxy of its own.
-    """
-    if module_of(connection_class._new_conn) not in _STOCK_CONNECTIONS:
-        return False
-    if module_of(_socket_util.create_connection) != "urllib3.util.connection":
-        return False
-    socket_class = _socket_util.socket.socket
-    if socket_class.__module__ == "socket":
-        return bool(socket_class.connect == _socket.socket.connect)
-    if socket_class.__module__.startswith("gevent."):
-        return module_of(socket_class.connect).startswith("gevent.")
-    return False
-
-
-def resolver() -> tuple[object, ...]:
-    """What turns a host into an address. Programs replace it, to pin one or to force IPv4."""
-    return (
-        _socket_util.socket.getaddrinfo,
-        _socket_util.allowed_gai_family,
-        _read(_socket_util, "HAS_IPV6"),
-    )
-
-
-def tls_layers(sock: Any) -> list[ssl.SSLSocket]:
-    """There are two behind an HTTPS proxy."""
-    return [sock.sslobj, sock.socket] if hasattr(sock, "sslobj") else [sock]
-
-
-def has_unread_bytes(sock: Any) -> bool:
-    """Bytes that TLS has already taken from the kernel, where polling cannot see them."""
-    if hasattr(sock, "sslobj"):
-        return any((sock.sslobj.pending(), sock.incoming.pending, sock.socket.pending()))
-    return bool(sock.pending())
-
-
-def verified_chain(layer: ssl.SSLSocket) -> list[str]:
-    """As PEM. It cannot be seen before Python 3.10."""
-    get_chain = _read(_read(layer, "_sslobj"), "get_verified_chain")
-    chain = get_chain() if get_chain else None
-    return [certificate.public_bytes() for certificate in chain or ()]
-
-
-def replace_shutdown(response: object, shutdown: Callable[[int], None]) -> None:
-    """From urllib3 2.3, a response can shut its socket down."""
-    attributes = vars(response)
-    if attributes.get("_sock_shutdown"):
-        attributes["_sock_shutdown"] = shutdown
-
-
 # Pools
 
-_STOCK_POOLS = (
-    ("urllib3.connectionpool", "HTTPSConnectionPool"),
-    ("urllib3.contrib.socks", "SOCKSHTTPSConnectionPool"),
+STOCK_POOLS = (
+    "urllib3.connectionpool.HTTPSConnectionPool",
+    "urllib3.contrib.socks.SOCKSHTTPSConnectionPool",
 )
-
-
-def is_stock_pool(cls: type) -> bool:
-    return (cls.__module__, cls.__name__) in _STOCK_POOLS
-
-
-def goes_through_proxy(pool: HTTPSConnectionPool) -> bool:
-    return pool.proxy is not None or "_socks_options" in pool.conn_kw
 
 
 def host_of(pool: object) -> str:
@@ -461,10 +376,8 @@ def manager_of(adapter: HTTPAdapter) -> object:
 def default_bundle() -> str:
     adapters = _adapters()
     path = _read(adapters, "DEFAULT_CA_BUNDLE_PATH")
-    if not path:
-        return ""
-    unzip: Callable[[str], str] = _read(adapters, "extract_zipped_paths") or str  # Up to 2.32.
-    return str(unzip(path))
+    unzip = _read(adapters, "extract_zipped_paths") or str  # Up to 2.32.
+    return str(unzip(path)) if path else ""
 
 
 def preloaded_context(verify: object) -> object:

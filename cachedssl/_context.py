@@ -9,7 +9,7 @@ from requests.exceptions import SSLError
 
 from . import _compat
 from ._connection.choose import Urllib3Builder, builder_for, require_stock_urllib3
-from ._errors import REMOVE_THE_PATCH, ContextError, MissingFile, Uncacheable, Unshareable
+from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
 from ._install import close_shared_connections
 from ._options import ExtraCA, check_options
 from ._reporting import events
@@ -60,8 +60,7 @@ def _context_for(settings: TLSSettings, cache: ContextCache) -> ssl.SSLContext:
     environment = _compat.current_environment()
     require_stock_urllib3(environment)
     if not environment.is_standard:
-        module = environment.context_class.__module__
-        raise Uncacheable(f"{module} has replaced SSLContext", REMOVE_THE_PATCH)
+        raise replaced_by(environment.context_class)
     for_adapter = builder_for(environment, settings.verify_mode, owner=None)
     # Other clients leave names to OpenSSL, and httpx offers this ALPN list whatever urllib3 does.
     for_caller = Urllib3Builder(

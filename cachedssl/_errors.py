@@ -43,6 +43,10 @@ def does_not_load() -> Uncacheable:
     return Uncacheable("its CA bundle or client certificate does not load", "Correct it.")
 
 
+def replaced_by(context_class: type) -> Uncacheable:
+    return Uncacheable(f"{context_class.__module__} has replaced SSLContext", REMOVE_THE_PATCH)
+
+
 def cannot_apply(option: str, reason: object) -> str:
     return f"cachedssl cannot apply {option} here: {reason}."
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, ContextManager
 
 from . import _compat
@@ -15,7 +16,8 @@ from ._connection.choose import choose
 from ._connection.connect import connect
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
-from ._patches import Function, Hook, bind, module_of
+from ._patches import Function, Hook, bind, is_hook, module_of
+from ._reporting import counts
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import Cert, RequestBinder, Verify
@@ -35,31 +37,9 @@ class _Installation:
         self.holders = 0
 
 
+_own: _Installation | None = None  # The program's own, from install().
+_launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to that one.
 _current: _Installation | None = None  # While this is None, a hook left in place does nothing.
-_launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to install().
-
-
-class _Hold:
-    """One call of install(). Leaving its `with` uninstalls, unless another call still holds."""
-
-    def __init__(self, installation: _Installation) -> None:
-        self._installation: _Installation | None = installation
-        installation.holders += 1
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, *exc_info: object) -> None:
-        with lock:
-            installation, self._installation = self._installation, None
-            if installation is None or installation is not _current:
-                return
-            installation.holders -= 1
-            if installation.holders:
-                return
-            _switch_to(_launcher)
-        _switch_other_clients()
-        close_shared_connections()
 
 
 def install(
@@ -70,7 +50,7 @@ def install(
     share_tunnels: bool = False,
     max_age: float = MAX_AGE_SECONDS,
     other_clients: bool = False,
-) -> ContextManager[None]:
+) -> ContextManager[object]:
     """Cache for all of requests and urllib3 in this process. Also works in a `with`.
 
     `other_clients` also caches the default contexts of botocore, httpx, httpx2 and http.client.
@@ -85,86 +65,83 @@ def install(
     )
     installation = _Installation(options, bool(other_clients))
     with lock:
-        if _current is not None and _current is not _launcher:
-            if (_current.options, _current.other_clients) == (options, bool(other_clients)):
-                installation = _current
+        if _own is not None:
+            if (_own.options, _own.other_clients) == (options, installation.other_clients):
+                installation = _own
             elif is_installed():
                 raise RuntimeError(
-                    f"cachedssl is already installed with conflicting options: "
-                    f"{_current.options!r}, other_clients={_current.other_clients}. "
-                    "Call uninstall() first."
+                    f"cachedssl is already installed with conflicting options: {_own.options!r}, "
+                    f"other_clients={_own.other_clients}. Call uninstall() first."
                 )
-        _switch_to(installation)
-        hold = _Hold(installation)
+        installation.holders += 1
+        _switch_to(installation, _launcher)
     _switch_other_clients()
+    hold = ExitStack()
+    hold.callback(_release, installation)
     return hold
+
+
+def _release(installation: _Installation) -> None:
+    """Leaving the `with` of a call of install() uninstalls, unless another call still holds."""
+    with lock:
+        installation.holders -= 1
+        if installation.holders or installation is not _own:
+            return
+        _switch_to(None, _launcher)
+    _switch_other_clients()
+    close_shared_connections()
 
 
 def install_for_launcher(share_connections: bool, other_clients: bool, is_first_call: bool) -> None:
     """Called once urllib3 has been imported, and again once requests has."""
-    global _launcher
     installation = _Installation(check_options(share_connections=share_connections), other_clients)
     with lock:
-        is_programs_own = _current is not None and _current is not _launcher
-        if is_first_call:
-            _launcher = installation
-        _switch_to(_current if is_programs_own else _launcher)
+        _switch_to(_own, installation if is_first_call else _launcher)
 
 
 def uninstall() -> None:
     """Undo install(), however often it was called, and close idle shared connections."""
-    global _launcher
     with lock:
-        _launcher = None
-        _switch_to(None)
+        _switch_to(None, None)
     _switch_other_clients()
     close_shared_connections()
 
 
 def is_installed() -> bool:
     """Whether install() is in force. It is not while another patch has displaced its hooks."""
-    if _current is None or not _cert_verify_hook().is_outermost:
+    adapter_class = _compat.adapter_class()
+    if _current is None or not is_hook(getattr(adapter_class, "cert_verify", None)):
         return False
-    return module_of(_connect_hook().current) != "urllib3.connection"
+    return module_of(getattr(HTTPSConnection, "connect", None)) != "urllib3.connection"
 
 
-def _switch_to(installation: _Installation | None) -> None:
-    global _current
-    _current = installation
-    hooks = []
+def _switch_to(own: _Installation | None, launcher: _Installation | None) -> None:
+    global _own, _launcher, _current
+    _own, _launcher, _current = own, launcher, own or launcher
+    hooks, adapter_class = [], _compat.adapter_class()
     if not _compat.URLLIB3_FUTURE:
-        hooks.append(_connect_hook())
-    if _compat.adapter_class() is not None:
-        hooks.append(_cert_verify_hook())
-        hooks.append(Hook(_compat.adapter_class(), "close", _wrap_close))
+        hooks.append(Hook(HTTPSConnection, "connect", _wrap_connect))
+    if adapter_class is not None:
+        hooks.append(Hook(adapter_class, "cert_verify", _wrap_cert_verify))
+        hooks.append(Hook(adapter_class, "close", _wrap_close))
     for hook in hooks:
-        if installation is None:
+        if _current is None:
             hook.remove()
         else:
             hook.add()
 
 
 def _switch_other_clients() -> None:
-    """Outside the lock, since it imports and logs."""
+    """Call this outside the lock, since it imports and logs."""
     installation = _current
-    is_wanted = installation is not None and installation.other_clients
-    if not is_wanted and "cachedssl._clients" not in sys.modules:
-        return
+    if installation is not None and installation.other_clients:
+        from . import _clients
 
-    from . import _clients
-
-    if installation is not None and is_wanted:
         _clients.turn_on(installation.options.cache)
-    else:
+    elif counts.covers_other_clients:
+        from . import _clients
+
         _clients.turn_off()
-
-
-def _connect_hook() -> Hook:
-    return Hook(HTTPSConnection, "connect", _wrap_connect)
-
-
-def _cert_verify_hook() -> Hook:
-    return Hook(_compat.adapter_class(), "cert_verify", _wrap_cert_verify)
 
 
 def _wrap_connect(original: Function) -> Function:
@@ -183,7 +160,7 @@ def _wrap_cert_verify(original: Function) -> Function:
         self: HTTPAdapter, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert
     ) -> None:
         stock, installation = bind(original, self), _current
-        if installation is None or hasattr(self, "_cachedssl_binder"):  # It keeps its own.
+        if installation is None or hasattr(self, "_cachedssl_binder"):  # A CachedSSLAdapter.
             stock(conn, url, verify, cert)
         else:
             installation.binder.cert_verify(self, stock, conn, url, verify, cert)

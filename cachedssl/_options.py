@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Sequence, Tuple, Un
 
 from ._errors import cannot_apply, requests_ssl_error
 from ._tls.cache import ContextCache, default_cache
-from ._tls.settings import Configure, Configurer, Identity, Source
+from ._tls.settings import Configure, Configurer, Identity, Source, may_be_shown
 
 Path = Union[str, "os.PathLike[str]"]
 
@@ -103,8 +103,6 @@ def _is_data(text: str) -> bool:
     if "-----" in text and "BEGIN " in text:
         return True
     if "\n" in text:
-        from ._tls.settings import may_be_shown
-
         return not may_be_shown(text)
     if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
         return False
@@ -160,10 +158,14 @@ def check_options(
 ) -> Options:
     if share_tunnels and not share_connections:
         raise ValueError("share_tunnels=True needs share_connections=True")
+    if not isinstance(cache, (ContextCache, type(None))):
+        raise TypeError(f"cache must be a cachedssl.ContextCache, not {type(cache).__name__}")
+    if configure is not None and not callable(configure):
+        raise TypeError(f"configure must be a function, not {type(configure).__name__}")
     return Options(
-        cache=_check_cache(cache),
-        extra_ca=_check_extra_ca(extra_ca),
-        configure=_check_configure(configure),
+        cache=default_cache if cache is None else cache,
+        extra_ca=() if extra_ca is None else _check_extra_ca(extra_ca),
+        configure=None if configure is None else Configurer(configure),
         share_connections=bool(share_connections),
         idle_timeout=_check_seconds("idle_timeout", idle_timeout),
         share_tunnels=bool(share_tunnels),
@@ -171,28 +173,10 @@ def check_options(
     )
 
 
-def _check_cache(cache: object) -> ContextCache:
-    if cache is None:
-        return default_cache
-    if not isinstance(cache, ContextCache):
-        raise TypeError(f"cache must be a cachedssl.ContextCache, not {type(cache).__name__}")
-    return cache
-
-
 def _check_extra_ca(extra_ca: object) -> tuple[Source, ...]:
-    if extra_ca is None:
-        return ()
     sources = extra_ca if isinstance(extra_ca, (list, tuple)) else [extra_ca]
     requirement = "extra_ca must be a path, PEM text, PEM or DER bytes, or a list of those"
     return tuple(path_or_data(source, requirement) for source in sources)
-
-
-def _check_configure(configure: Configure | None) -> Configurer | None:
-    if configure is None:
-        return None
-    if not callable(configure):
-        raise TypeError(f"configure must be a function, not {type(configure).__name__}")
-    return Configurer(configure)
 
 
 def _check_seconds(name: str, seconds: object) -> float:

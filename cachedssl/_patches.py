@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from types import FunctionType, MemberDescriptorType, MethodType
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 Function = Callable[..., Any]
 
@@ -14,31 +14,22 @@ STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 CA_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
 
 
-class Hook:
-    """A wrapper around `owner.name`. One that another patch has covered has to stay in place."""
+class Hook(NamedTuple):
+    """A wrapper around `owner.name`. A hook that another patch has covered has to stay in place."""
 
-    def __init__(self, owner: object, name: str, wrap: Callable[[Function], Function]) -> None:
-        self.owner = owner
-        self.name = name
-        self.wrap = wrap
-
-    @property
-    def current(self) -> Function | None:
-        found: Function | None = vars(self.owner).get(self.name)
-        return found
-
-    @property
-    def is_outermost(self) -> bool:
-        return _is_hook(self.current)
+    owner: object
+    name: str
+    wrap: Callable[[Function], Function]
 
     def add(self) -> None:
-        original = self.current
-        if original is not None and not self.is_outermost:
+        original = vars(self.owner).get(self.name)
+        if original is not None and not is_hook(original):
             setattr(self.owner, self.name, functools.wraps(original)(self.wrap(original)))
 
     def remove(self) -> None:
-        if self.is_outermost:
-            setattr(self.owner, self.name, _wrapped_by(self.current))
+        current: Any = vars(self.owner).get(self.name)
+        if is_hook(current):
+            setattr(self.owner, self.name, current.__wrapped__)
 
 
 def bind(original: Function, instance: object) -> Function:
@@ -59,21 +50,20 @@ def module_of(function: object) -> str:
     return name
 
 
+def full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__name__}"
+
+
 def is_stock(function: object, module: str) -> bool:
     """Whether `module` wrote `function`, apart from any hooks that cachedssl has put around it."""
-    while module_of(function) != module:
-        if not _is_hook(function):
-            return False
-        function = _wrapped_by(function)
-    return True
+    return module_of(function) == module or module_of(unhooked(function)) == module
 
 
-def unhooked(function: Any) -> Function | None:
+def unhooked(function: Any) -> Any:
     """What is beneath cachedssl's hooks, if `function` is one."""
-    while _is_hook(function):
-        function = _wrapped_by(function)
-    found: Function | None = function
-    return found
+    while is_hook(function):
+        function = function.__wrapped__
+    return function
 
 
 def global_of(function: Function, name: str) -> Any:
@@ -90,10 +80,12 @@ def ca_loaders(context_class: type) -> tuple[object, ...]:
 
 def replaced_members(context_class: type) -> set[str]:
     """The members of an SSLContext class that neither its module nor a parent's has written."""
-    classes = [cls for cls in context_class.__mro__ if cls.__module__ not in ("_ssl", "builtins")]
+    classes = context_class.__mro__
     authors = [cls.__module__ for cls in classes]
     replaced = set()
     for cls in classes:
+        if cls.__module__ in ("_ssl", "builtins"):  # Written in C, and immutable.
+            break
         for name, member in vars(cls).copy().items():
             if not _is_original(name, member, cls, authors):
                 replaced.add(name)
@@ -104,7 +96,9 @@ def _is_original(name: str, member: Any, cls: type, authors: list[str]) -> bool:
     if type(member) is staticmethod:
         member = member.__func__
     if type(member) is property:
-        return all(module_of(part) in authors for part in (member.fget, member.fset) if part)
+        return (
+            module_of(member.fget) in authors and module_of(member.fset or member.fget) in authors
+        )
     if not callable(member):
         return name.startswith("__") or type(member) in (tuple, MemberDescriptorType)
     if isinstance(member, type):
@@ -114,12 +108,8 @@ def _is_original(name: str, member: Any, cls: type, authors: list[str]) -> bool:
     return module_of(member) in authors or member is getattr(cls.__base__, name, None)
 
 
-def _is_hook(function: object) -> bool:
+def is_hook(function: object) -> bool:
     return module_of(function).startswith("cachedssl.") and hasattr(function, "__wrapped__")
-
-
-def _wrapped_by(hook: Any) -> object:
-    return hook.__wrapped__
 
 
 def mix_in(instance: object, *mixins: type) -> None:

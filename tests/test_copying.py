@@ -34,7 +34,7 @@ def test_an_adapter_is_copied_with_stocks_options_and_its_own_cache(clone, serve
     with mounted(adapter) as session:
         assert trusts(session, server.url, verify=bundle)
     assert (adapter._pool_maxsize, adapter.max_retries.total, adapter._pool_block) == (4, 5, True)
-    assert adapter._cachedssl_options.cache.cache_info() == (0, 1, 7, 1)
+    assert adapter.__getstate__()["cachedssl"]["cache"].cache_info() == (0, 1, 7, 1)
     assert cachedssl.cache_info().misses == 0
 
 

@@ -99,6 +99,7 @@ def test_a_plain_request_imports_nothing_that_is_for_options_or_errors(server, b
         assert cachedssl.cache_info().misses == 1
         for name in ("_sharing", "_clients", "_launcher", "_formats.reader", "_tls.client_cert"):
             assert f"cachedssl.{name}" not in sys.modules, name
+        assert sum(name.startswith("cachedssl") for name in sys.modules) <= 30
         """,
         URL=server.url,
         CA=bundle,

@@ -46,7 +46,7 @@ def _wrap(original: Function) -> Function:
             return bind(original, self)()
         context: ssl.SSLContext = original(self)
         # What urllib3 will load after the CAs. If it loads another, the client stops sharing.
-        identity = identity_of(vars(self).get("_cert_file"), vars(self).get("_key_file"))
+        identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
         ClientContext(context, type(self), find=functools.partial(_find, factory, identity))
         return context
 

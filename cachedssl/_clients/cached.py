@@ -7,7 +7,7 @@ import os
 import ssl
 from contextlib import ExitStack, suppress
 from types import GetSetDescriptorType
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from .._errors import BadFile, Uncacheable, Unshareable
 from .._patches import Function, bind
@@ -17,10 +17,8 @@ from .._tls.cache import Lookup, default_cache
 from .._tls.context import (
     BuiltContext,
     TrustStore,
-    ca_digests,
     fill,
     load_identity,
-    require_system_store,
 )
 from .._tls.files import BEING_REPLACED, Files, hashed_entries, read_file, snapshot
 from .._tls.memory import path_to_public
@@ -46,7 +44,7 @@ class Factory(NamedTuple):
     arguments: tuple[object, ...]
     alpn: tuple[str, ...]  # What the library sets before each handshake.
     inputs: tuple[object, ...]
-    loads_cas: bool = True  # Otherwise urllib3 loads them as it connects.
+    loads_cas: bool = True  # False if urllib3 loads them as it connects.
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         for directory in settings.system_store[1:]:
@@ -67,20 +65,16 @@ class Factory(NamedTuple):
         bundle = b"" if files[path].problem or files[path].is_directory else files[path].read()
         if self.loads_cas:
             store = TrustStore(context)
-            if settings.system_store:
-                require_system_store(store, settings, files)
             store.texts = [bundle]
             store.require_exact()  # The factory chose its file itself, and followed any symlinks.
             built = BuiltContext(context, load_identity(context, settings.identity, files), cas)
         else:
             built = fill(context, settings, files, may_repair=False)
-        stats = context.cert_store_stats()
-        if not (stats["x509"] or stats["crl"]):
+        if not any(context.cert_store_stats().values()):
             bundle = b""
         ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
-        vars(context)["_cachedssl_ingredients"] = ingredients
-        frozen.freeze(context, ca_digests(settings, files))
-        return built
+        frozen.freeze(context, settings.key(files))
+        return built._replace(ingredients=ingredients)
 
     def is_in_force(self) -> bool:
         return self.inputs == hidden_inputs(self.functions)
@@ -94,9 +88,11 @@ def attributes_of(context: ssl.SSLContext) -> dict[str, object]:
 @functools.lru_cache(maxsize=8)
 def _attribute_names(cls: type) -> list[str]:
     """Sorted, which puts check_hostname before verify_mode, as setting them needs."""
-    names = [name for name in dir(cls) if not name.startswith("__")]
-    kinds = (property, GetSetDescriptorType)
-    return [name for name in names if isinstance(getattr(cls, name), kinds)]
+    return names_in(cls, lambda member: isinstance(member, (property, GetSetDescriptorType)))
+
+
+def names_in(cls: type, is_wanted: Callable[[object], bool]) -> list[str]:
+    return [name for name in dir(cls) if name[:2] != "__" and is_wanted(getattr(cls, name))]
 
 
 def _require_plain_entries(directory: str) -> None:
@@ -122,16 +118,12 @@ class CachedTrust(NamedTuple):
     settings: TLSSettings
     files: Files
     factory: Factory
+    ingredients: Ingredients
     loader: Function  # load_verify_locations, as it was when the library would have called it.
 
     @property
     def context(self) -> ssl.SSLContext:
         return self.lookup.cached.context
-
-    @property
-    def ingredients(self) -> Ingredients:
-        found: Ingredients = vars(self.context)["_cachedssl_ingredients"]
-        return found
 
     def is_current(self, *paths: object) -> bool:
         """Whether those of its files still hold what it was made from."""
@@ -165,4 +157,4 @@ def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
     if lookup.cached.key is None or lookup.cached.key.content != settings.key(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
     loader = factory.context_class.load_verify_locations
-    return CachedTrust(lookup, settings, files, factory, loader)
+    return CachedTrust(lookup, settings, files, factory, lookup.cached.ingredients, loader)

@@ -18,7 +18,7 @@ from .._locking import lock, single_flight
 from .._patches import CA_LOADERS, bind, replaced_members
 from .._reporting import events
 from .._tls.settings import Identity
-from .cached import CachedTrust, attributes_of
+from .cached import CachedTrust, attributes_of, names_in
 from .seams import left_alone
 
 _HANDSHAKES = ("wrap_socket", "wrap_bio")
@@ -44,13 +44,13 @@ class ClientContext:
         self._identity: Identity | None = None
         self._is_loading = False
         cls: type = type(context)
-        vars(context).update({name: _Method(self, name) for name in _method_names(cls)})
-        vars(context)["_cachedssl"] = self
+        methods = {name: _Method(self, name) for name in _method_names(cls)}
+        vars(context).update(methods, _cachedssl=self)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         context, trust = self._context(), self._trust
         if context is None:  # As in new_client().context.get_ca_certs().
-            if trust is None or name in _HANDSHAKES:  # Its last attributes are gone with it.
+            if trust is None or name in _HANDSHAKES:  # The context took its attributes with it.
                 raise ReferenceError(f"Keep a reference to the SSLContext while calling {name}.")
             context = trust.new_context()
         if name in _HANDSHAKES and trust is not None and self._is_like(context, trust):
@@ -64,7 +64,7 @@ class ClientContext:
         return result
 
     def _is_like(self, context: ssl.SSLContext, trust: CachedTrust) -> bool:
-        if self._alpn != trust.factory.alpn or self._identity != trust.settings.identity:
+        if (self._alpn, self._identity) != (trust.factory.alpn, trust.settings.identity):
             return False
         if replaced_members(type(context)).difference(CA_LOADERS):
             return False
@@ -93,9 +93,8 @@ class ClientContext:
             return False
         path = os.fsdecode(cafile)
         if trust is not None:
-            if trust.settings.ca_paths != (path,) or not trust.is_current(path):
-                return False
-            if trust.loader is not type(context).load_verify_locations:
+            now = (path,), type(context).load_verify_locations
+            if now != (trust.settings.ca_paths, trust.loader) or not trust.is_current(path):
                 return False
             events.load_saved(trust.lookup.cached.seconds)
             return True
@@ -146,9 +145,10 @@ class ClientContext:
             finally:
                 self._is_loading = False
             self._trust = None
-            for name, value in vars(context).copy().items():
-                if type(value) is _Method or value is self:
-                    vars(context).pop(name, None)
+            members = vars(context)
+            for name, value in members.copy().items():
+                if type(value) in (_Method, ClientContext):
+                    members.pop(name, None)
             return trust
 
         trust = single_flight(self, load)
@@ -169,12 +169,9 @@ class _Method:
 @functools.lru_cache(maxsize=8)
 def _method_names(cls: type) -> list[str]:
     """All but the one in which the ssl module's set_alpn_protocols ends."""
-    names = []
-    for name in dir(cls):
-        member = getattr(cls, name)
-        if callable(member) and not isinstance(member, type) and not name.startswith("__"):
-            names.append(name)
-    return [name for name in names if name != "_set_alpn_protocols"]
+    names = names_in(cls, lambda member: callable(member) and not isinstance(member, type))
+    names.remove("_set_alpn_protocols")
+    return names
 
 
 def _plain(context: ssl.SSLContext, name: str) -> Callable[..., object]:

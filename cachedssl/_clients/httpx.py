@@ -50,17 +50,14 @@ def hooks(package: ModuleType) -> list[Hook]:
 def _wrap(package: str, original: Function) -> Function:
     def hook(self: object, *args: Any, **kwargs: Any) -> None:
         verify = args[0] if args else kwargs.get("verify", True)
-        context = None
         if state.is_on and (verify is True or isinstance(verify, str)):
             try:
                 init = seams.require_stock(original, "__init__", f"{package}._transports.default")
-                context = _context(package, init, type(self), seams.by_name(init, args, kwargs))
+                given = seams.by_name(init, args, kwargs)
+                context = _context(package, init, type(self), given)
+                args, kwargs = (), {**given, "verify": context or verify}
             except ContextError as error:
                 seams.left_alone(error, type(self))
-        if context is not None and args:
-            args = (context, *args[1:])
-        elif context is not None:
-            kwargs["verify"] = context
         bind(original, self)(*args, **kwargs)
 
     return hook
@@ -150,7 +147,7 @@ def _identity(cert: object) -> Identity | None:
 
 
 def _warn_as_on_a_miss(create: Function) -> None:
-    """Its factory has not run, so its warning about a path as `verify` is repeated from here."""
+    """httpx's factory has not run, so its warning about a path as `verify` is repeated here."""
     code = create.__code__
     registry = create.__globals__.setdefault("__warningregistry__", {})
     for text in code.co_consts:

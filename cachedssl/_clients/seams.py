@@ -11,6 +11,7 @@ from .._errors import (
     ContextError,
     Uncacheable,
     does_not_load,
+    replaced_by,
 )
 from .._patches import STANDARD_CONTEXTS, Function, global_of, module_of, unhooked
 from .._reporting import events
@@ -22,7 +23,7 @@ def unexpected(name: str) -> Uncacheable:
 
 def require_stock(found: object, name: str, module: str) -> Function:
     """The function that was `found` under `name`, provided that `module` wrote it."""
-    function = unhooked(found)
+    function: Function | None = unhooked(found)
     if function is None:
         raise unexpected(f"{module}'s {name}")
     if module_of(function) != module:
@@ -47,7 +48,7 @@ def require_known(found: object, name: str, module: str, vocabulary: str) -> Fun
 
 def require_standard(context_class: type) -> None:
     if context_class.__module__ not in STANDARD_CONTEXTS:
-        raise Uncacheable(f"{context_class.__module__} has replaced SSLContext", REMOVE_THE_PATCH)
+        raise replaced_by(context_class)
 
 
 def default_context_factory(ssl: Any) -> Function:

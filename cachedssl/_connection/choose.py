@@ -5,6 +5,7 @@ When `connect` starts, every TLS argument is an attribute of the connection, who
 
 from __future__ import annotations
 
+import _ssl
 import os
 import ssl
 from typing import NamedTuple
@@ -20,13 +21,14 @@ from .._errors import (
     Uncacheable,
     Unshareable,
     cannot_apply,
+    replaced_by,
 )
 from .._options import ClientCert
 from .._patches import original_class
 from .._reporting import events
 from .._tls import frozen
 from .._tls.cache import ContextCache, Lookup
-from .._tls.context import BuiltContext, ca_digests, fill
+from .._tls.context import BuiltContext, fill
 from .._tls.files import Files, raise_unless_about_a_file, snapshot
 from .._tls.settings import Identity, TLSSettings
 from . import stand_ins
@@ -50,10 +52,11 @@ def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> 
     """Raises ContextError if the connection has to be left to stock, or cannot be made."""
     environment = _compat.current_environment()
     require_stock_urllib3(environment)
-    require_known(conn)
+    _require_known(conn)
     chooser = _Chooser(conn, info.cache or cache, environment)
-    if info.request is not None and info.request.matches(conn):
-        return chooser.for_request(info.request)
+    request = info.request_as_asked(conn)
+    if request is not None:
+        return chooser.for_request(request)
     if info.required_option:
         raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH)
     return chooser.for_arguments()
@@ -73,7 +76,9 @@ class _Chooser:
         """The connection has just what a request's `verify` and `cert` gave it."""
         settings = request.settings
         if request.required_option:
-            require_ssl_context(self._environment)
+            # The options use methods and attributes that pyOpenSSL's context lacks, or ignores.
+            if not issubclass(self._environment.context_class, _ssl._SSLContext):
+                raise replaced_by(self._environment.context_class)
             self._may_repair = True
             self._must_apply_to = request
         elif _compat.is_stock_connection(original_class(self._conn)):
@@ -88,14 +93,14 @@ class _Chooser:
     def for_arguments(self) -> ConnectOverrides:
         """An adapter that manages TLS has set the connection up, or urllib3 is used directly."""
         conn = self._conn
-        require_shareable(self._environment)
+        _require_shareable(self._environment)
         if conn.ssl_context is None:
-            overrides = self._load(read_settings(conn, self._environment), conn)
+            overrides = self._load(_read_settings(conn, self._environment), conn)
         else:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
             events.context_supplied(conn.ssl_context, original_class(conn))
         if _compat.has_tls_to_proxy(conn) and _compat.has_known_proxy_check(conn):
-            overrides.proxy = self._for_proxy(read_settings(conn, self._environment))
+            overrides.proxy = self._for_proxy(_read_settings(conn, self._environment))
         return overrides
 
     def _for_proxy(self, origin: TLSSettings) -> StandIn:
@@ -112,7 +117,7 @@ class _Chooser:
         builder = builder_for(self._environment, settings.verify_mode, owner)
         lookup = None
         try:
-            require_shareable(self._environment)
+            _require_shareable(self._environment)
             settings = with_system_store(settings, self._environment)
             lookup = self._cache._get(settings, builder, self._may_repair)
             context = lookup.cached.context
@@ -128,7 +133,7 @@ class _Chooser:
         return overrides
 
 
-def require_known(conn: HTTPSConnection) -> None:
+def _require_known(conn: HTTPSConnection) -> None:
     """Raise unless cachedssl knows everything that shapes this connection's TLS."""
     if _compat.is_forwarded(conn):
         raise Uncacheable("the proxy forwards requests", "Only a tunnel's TLS is cached.")
@@ -142,7 +147,7 @@ def require_known(conn: HTTPSConnection) -> None:
         raise SSLError(cannot_apply("ClientCert", "the adapter manages TLS"))
 
 
-def read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSettings:
+def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSettings:
     arguments = _compat.tls_arguments(conn)
     del arguments["ssl_context"]
     for name, value in arguments.items():
@@ -150,17 +155,13 @@ def read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSett
             arguments[name] = os.fsdecode(value)
         elif not isinstance(value, (str, bytes, int, type(None))):
             raise Uncacheable(f"{name} is a {type(value).__name__}", "Pass text or bytes instead.")
-    settings = TLSSettings(
-        _compat.verify_mode_of(arguments["cert_reqs"]),
-        identity=_identity(
-            arguments["cert_file"], arguments["key_file"], arguments["key_password"]
-        ),
-        versions=(
-            arguments["ssl_version"],
-            arguments["ssl_minimum_version"],
-            arguments["ssl_maximum_version"],
-        ),
-    )
+    versions = tuple(map(arguments.get, _compat.VERSION_ARGUMENTS))
+    settings = TLSSettings(_compat.verify_mode_of(arguments["cert_reqs"]), versions=versions)
+    if arguments["cert_file"]:
+        password = arguments["key_password"]
+        password = password.encode() if isinstance(password, str) else password
+        identity = Identity(arguments["cert_file"], arguments["key_file"], password)
+        settings = settings._replace(identity=identity)
     file, directory = arguments["ca_certs"], arguments["ca_cert_dir"]
     data = arguments["ca_cert_data"]
     if not any((file, directory, data)):
@@ -187,14 +188,6 @@ def _ca_paths(file: str | None, directory: str | None) -> tuple[str, ...]:
     return tuple(paths)
 
 
-def _identity(cert: str | None, key: str | None, password: str | bytes | None) -> Identity | None:
-    if not cert:
-        return None
-    if isinstance(password, str):
-        password = password.encode()
-    return Identity(cert, key, password)
-
-
 class Urllib3Builder(NamedTuple):
     environment: TLSEnvironment
     check_hostname: bool
@@ -209,7 +202,7 @@ class Urllib3Builder(NamedTuple):
         frozen.record_writes(context, self.environment.alpn)
         built = fill(context, settings, files, may_repair)
         context.check_hostname = self.check_hostname
-        frozen.freeze(context, ca_digests(settings, files))
+        frozen.freeze(context, settings.key(files))
         return built
 
     def is_in_force(self) -> bool:
@@ -221,9 +214,10 @@ class Urllib3Builder(NamedTuple):
         """A context for one user alone."""
         files = settings.snapshots()
         for file in files.values():
-            if file.problem is None or file.path in settings.system_store:
-                continue
-            if not isinstance(file.problem, Unshareable):
+            is_passed_over = (
+                isinstance(file.problem, Unshareable) or file.path in settings.system_store
+            )
+            if file.problem is not None and not is_passed_over:
                 raise file.problem
         context = _new_context(settings)
         if self.environment.alpn:
@@ -250,18 +244,11 @@ def require_stock_urllib3(environment: TLSEnvironment) -> None:
         raise Uncacheable(reason, REMOVE_THE_PATCH, is_process_wide=True)
 
 
-def require_shareable(environment: TLSEnvironment) -> None:
+def _require_shareable(environment: TLSEnvironment) -> None:
     if not _compat.is_shareable(environment.context_class):
         module = environment.context_class.__module__
         reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
         raise Unshareable(reason, REMOVE_THE_PATCH, is_process_wide=True)
-
-
-def require_ssl_context(environment: TLSEnvironment) -> None:
-    """The options use methods and attributes that pyOpenSSL's context lacks, or ignores."""
-    if not _compat.is_ssl_context(environment.context_class):
-        module = environment.context_class.__module__
-        raise Uncacheable(f"{module} has replaced SSLContext", REMOVE_THE_PATCH)
 
 
 def _new_context(settings: TLSSettings) -> ssl.SSLContext:

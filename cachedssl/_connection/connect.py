@@ -20,7 +20,7 @@ from .._tls.context import refuse_if_encrypted
 from .._tls.files import signature, snapshot
 from .._tls.frozen import SharedContextError
 from .choose import ConnectOverrides, choose
-from .info import ConnectionInfo, attach_new_info, info_of
+from .info import NO_INFO, ConnectionInfo, attach_new_info, info_of
 
 if TYPE_CHECKING:
     _AnyConnection = HTTPSConnection
@@ -61,7 +61,9 @@ class MustReachOurs(_AnyConnection):
 
 
 def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Choose) -> None:
-    info = info_of(conn) or attach_new_info(conn)
+    info = info_of(conn)
+    if info is NO_INFO:
+        info = attach_new_info(conn)
     if info.in_connect:
         next_connect()
         return
@@ -92,12 +94,12 @@ def _connect_directly(
                 stock_connect()
             return
         except ContextError as error:
-            allow_or_raise(conn, info, error)
-        refuse_to_prompt(info)
+            _allow_or_raise(conn, info, error)
+        _refuse_to_prompt(info)
         try:
             stock_connect()
         finally:
-            after_stock_connect(conn, info)
+            _after_stock_connect(conn, info)
     finally:
         info.in_connect = False
 
@@ -107,14 +109,14 @@ def _connect_through_patch(
 ) -> None:
     """The patch may set arguments after we have read them, so only a hook beneath it can choose."""
     count = info.connect_count
-    refuse_to_prompt(info)
+    _refuse_to_prompt(info)
     try:
         patched_connect()
     finally:
         if info.connect_count == count:
             info.connect_count += 1
-            allow_or_raise(conn, info, _patched())
-            after_stock_connect(conn, info)
+            _allow_or_raise(conn, info, _patched())
+            _after_stock_connect(conn, info)
 
 
 def _connect_beneath_patch(
@@ -122,13 +124,13 @@ def _connect_beneath_patch(
 ) -> None:
     """The request has an option that stock would lose, so the patch cannot be left alone.
 
-    It runs with no `ssl_context`, as on stock, and may make its own. The choice is made when it has
+    The patch runs with no `ssl_context`, as on stock, and may make its own. We choose once it has
     called urllib3's `connect`, whose first step is to open the socket.
     """
     count, open_socket = info.connect_count, conn._new_conn
 
     def choose_and_open_socket() -> socket:
-        if not info.in_connect:  # Otherwise install()'s hook has chosen.
+        if not info.in_connect:  # If it is, install()'s hook has chosen.
             if not _compat.is_called_by_stock_connect():
                 raise _patched()
             info.connect_count += 1
@@ -142,8 +144,8 @@ def _connect_beneath_patch(
         if info.connect_count == count:
             raise _patched()
     except ContextError as error:
-        close_socket(conn)
-        allow_or_raise(conn, info, error)
+        _close_socket(conn)
+        _allow_or_raise(conn, info, error)
         raise
 
 
@@ -151,7 +153,7 @@ def _connect_beneath_patch(
 def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose) -> Iterator[None]:
     try:
         overrides = choose(conn, info)
-    except OSError as error:  # Such as a signal handler's. urllib3 does the same around its load.
+    except OSError as error:  # A signal handler's, say. urllib3 wraps one in its own load too.
         raise SSLError(error) from error
     values: dict[str, object] = {"ssl_context": overrides.origin}
     if overrides.proxy is not None and conn.proxy_config is not None:
@@ -165,10 +167,10 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
     except SharedContextError as error:
         if overrides.context is None:  # The owner's context is one from get_context.
             raise
-        close_socket(conn)
+        _close_socket(conn)
         raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH) from error
     finally:
-        count_saved_load(conn, info, overrides.lookup)
+        _count_saved_load(conn, info, overrides.lookup)
     _tag(conn, info, overrides)
 
 
@@ -182,20 +184,19 @@ def _require_unchanged(
 
 
 def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverrides) -> None:
-    """Tag it with what was loaded. A file may have changed since the request looked."""
-    request = info.request
-    if request is None or not request.matches(conn):
+    """Tag `conn` with what was loaded. A file may have changed since the request looked."""
+    request = info.request_as_asked(conn)
+    if request is None:
         return
     if overrides.lookup is None:
-        untag_if_files_changed(info)
+        _untag_if_files_changed(info)
         return
     cached = overrides.lookup.cached
     if cached.key is None:
         info.tag = request.tag.unmatchable()
         return
-    if cached.key.content == request.tag.content:
-        info.tag = request.tag
-    else:
+    info.tag = request.tag
+    if cached.key.content != request.tag.content:
         info.tag = request.tag._replace(content=cached.key.content)
     info.environment = overrides.environment
     info.client_chain = cached.client_chain
@@ -219,41 +220,37 @@ def _patched() -> Uncacheable:
     return Uncacheable("another library has patched urllib3's connect", REMOVE_THE_PATCH)
 
 
-def allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
+def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
     """Return if the connection may be left to stock, which then raises its own errors."""
     if not isinstance(error, Uncacheable):
-        if _explains_better_than_stock(conn, info):
-            raise error
+        is_standard = _compat.current_environment().is_standard
+        if info.request_as_asked(conn) and (info.required_option or is_standard):
+            raise error  # Our message is better than stock's, and the verdict is the same.
         error = does_not_load()
     if info.required_option:
         if isinstance(error.__cause__, OSError):  # Stock fails with it too.
             raise error.__cause__
         raise ContextError(cannot_apply(info.required_option, error))
-    report_bypass(conn, info, error)
+    _report_bypass(conn, info, error)
 
 
-def _explains_better_than_stock(conn: HTTPSConnection, info: ConnectionInfo) -> bool:
-    if info.request is None or not info.request.matches(conn):
-        return False
-    return bool(info.required_option) or _compat.current_environment().is_standard
-
-
-def refuse_to_prompt(info: ConnectionInfo) -> None:
-    if info.request is None or info.request.settings.identity is None:
+def _refuse_to_prompt(info: ConnectionInfo) -> None:
+    identity = None if info.request is None else info.request.settings.identity
+    if identity is None:
         return
-    identity = info.request.settings.identity
     file = snapshot(str(identity.key or identity.cert))
     if not file.problem:
         refuse_if_encrypted(file)
 
 
-def after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
-    count_stock_load(conn)
-    untag_if_files_changed(info)
+def _after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
+    if _stock_loads_cas(conn):
+        events.loaded_uncached()
+    _untag_if_files_changed(info)
 
 
-def untag_if_files_changed(info: ConnectionInfo) -> None:
-    """There is then no telling which version it loaded."""
+def _untag_if_files_changed(info: ConnectionInfo) -> None:
+    """If a file changed meanwhile, there is no telling which version the connection loaded."""
     if info.request is None:
         return
     for path, file in info.request.files.items():
@@ -261,31 +258,26 @@ def untag_if_files_changed(info: ConnectionInfo) -> None:
             info.tag = info.request.tag.unmatchable()
 
 
-def close_socket(conn: HTTPSConnection) -> None:
+def _close_socket(conn: HTTPSConnection) -> None:
     """Not conn.close(), which would forget the tunnel."""
     sock, conn.sock = conn.sock, None
     if sock is not None:
         sock.close()
 
 
-def report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncacheable) -> None:
+def _report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncacheable) -> None:
     source = original_class(conn) if info.request is None else info.request.adapter_class
     events.not_cached(reason, source, _compat.origin_host(conn))
-
-
-def count_stock_load(conn: HTTPSConnection) -> None:
-    if _stock_loads_cas(conn):
-        events.loaded_uncached()
 
 
 def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
     if _compat.is_open(_compat.real_connection(conn)):
         info.connect_count = 1
         reason = f"{original_class(conn).__module__} has its own way to connect"
-        report_bypass(conn, info, Uncacheable(reason, "A mock needs no cache."))
+        _report_bypass(conn, info, Uncacheable(reason, "A mock needs no cache."))
 
 
-def count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup | None) -> None:
+def _count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup | None) -> None:
     if lookup is None or not _stock_loads_cas(conn):
         return
     if info.request is not None and info.request.preloaded:
@@ -295,7 +287,7 @@ def count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup
 
 
 def _stock_loads_cas(conn: HTTPSConnection) -> bool:
-    """It does so once it has a socket."""
+    """urllib3 loads CAs only once the connection has a socket."""
     if not _compat.is_open(conn):
         return False
     given = _compat.tls_arguments(conn)

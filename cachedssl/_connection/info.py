@@ -41,19 +41,14 @@ class RequestTLS:
     arguments: dict[str, object]  # What stock's cert_verify would have set on the pool.
     preloaded: object  # requests' global context, where it would have used one.
 
-    def matches(self, conn: HTTPSConnection) -> bool:
-        """Whether `conn` has this request's TLS arguments and no others."""
-        expected = {**dict.fromkeys(_compat.TLS_ARGUMENTS), **self.arguments}
-        return _compat.tls_arguments(conn) == expected
-
 
 class ConnectionInfo:
-    """It is kept on the connection, as `_cachedssl`."""
+    """What cachedssl keeps on a connection, as `_cachedssl`."""
 
-    cache: ContextCache | None = None  # Its adapter's, which comes before install()'s.
+    cache: ContextCache | None = None  # The adapter's cache, which comes before install()'s.
     request: RequestTLS | None = None  # None if the adapter manages TLS, or there is no adapter.
     tag: Tag | None = None
-    # These are set only if it connected with a cached context, exactly as the request asks.
+    # The next two are set only after a handshake with just the cached context that was asked for.
     environment: TLSEnvironment | None = None
     client_chain: Sequence[bytes] = ()
     in_urlopen = False
@@ -65,17 +60,27 @@ class ConnectionInfo:
     def required_option(self) -> str | None:
         return None if self.request is None else self.request.required_option
 
+    def request_as_asked(self, conn: HTTPSConnection) -> RequestTLS | None:
+        """The request, provided that `conn` has that request's TLS arguments and no others."""
+        if self.request is None:
+            return None
+        expected = {**dict.fromkeys(_compat.TLS_ARGUMENTS), **self.request.arguments}
+        return self.request if _compat.tls_arguments(conn) == expected else None
+
     def is_stale(self) -> bool:
         """Whether one of the files that the connection was made from has been replaced."""
         return self.request is not None and are_superseded(self.request.files)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """It pickles as None. urllib3's exceptions hold the connection, and this can hold a key."""
+        """Pickles as None: urllib3's errors hold the connection, and a request can hold a key."""
         return type(None), ()
 
 
-def info_of(conn: HTTPSConnection | None) -> ConnectionInfo | None:
-    return getattr(conn, "_cachedssl", None)
+NO_INFO = ConnectionInfo()  # For a connection that cachedssl has not seen. Never written to.
+
+
+def info_of(conn: HTTPSConnection | None) -> ConnectionInfo:
+    return getattr(conn, "_cachedssl", NO_INFO)
 
 
 def attach_new_info(conn: HTTPSConnection) -> ConnectionInfo:

@@ -13,6 +13,7 @@ from typing import Any, Callable
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._errors import USE_CONFIGURE, Uncacheable
+from .._patches import full_name
 from .._tls import frozen, owned
 from .._tls.owned import AlpnGuard
 
@@ -31,7 +32,7 @@ class StandIn:
 
 
 def for_loaded(context: ssl.SSLContext, conn: HTTPSConnection) -> StandIn:
-    """It skips the very loads that urllib3 makes from the attributes of `conn`."""
+    """The stand-in skips the very loads that urllib3 makes from the attributes of `conn`."""
     given = _compat.tls_arguments(conn)
     cas = [given["ca_certs"], given["ca_cert_dir"], given["ca_cert_data"]]
     identity = [given["cert_file"], given["key_file"], given["key_password"]]
@@ -60,7 +61,7 @@ def for_owner(context: ssl.SSLContext) -> StandIn:
     if frozen.is_ours(context):
         return StandIn(context)
     if not _compat.is_shareable(type(context)) or "load_verify_locations" in vars(context):
-        name = f"{type(context).__module__}.{type(context).__name__}"
+        name = full_name(type(context))
         raise Uncacheable(f"its ssl_context is a {name} with its own behaviour", USE_CONFIGURE)
     guard = AlpnGuard(context)
     members = {

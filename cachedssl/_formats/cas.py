@@ -17,23 +17,23 @@ _CONVERSIONS = {
 }
 
 
-def certificates(data: bytes) -> dict[bytes, str]:
-    """Each certificate's DER and where it is, with nothing left out silently."""
+def certificates(data: bytes) -> list[Item]:
+    """No certificate is left out silently."""
     contents = reader.read(data)
     if contents.is_web_page:
         raise Unreadable("it is an HTML or XML page. Download the certificate itself, as PEM")
     if contents.unread:
         raise Unreadable(contents.unread)
-    places: dict[bytes, str] = {}
+    found: dict[bytes, Item] = {}
     for item in contents.items:
         _require_usable(item)
         if item.label == CERTIFICATE:
-            places.setdefault(item.data, item.place)
-    if not places:
+            found.setdefault(item.data, item)
+    if not found:
         raise Unreadable(_why_none(contents))
     if contents.doubt:
         raise Unreadable(contents.doubt)
-    return places
+    return list(found.values())
 
 
 def _require_usable(item: Item) -> None:
@@ -73,8 +73,5 @@ def apparent_certificates(data: bytes) -> set[bytes]:
 
 
 def has_restriction(data: bytes) -> bool:
-    """Whether it has a CRL or trust settings. One that is commented out does not count."""
-    for match in re.finditer(rb"-----BEGIN (TRUSTED CERTIFICATE|X509 CRL)", data):
-        if data[match.start() - 1 : match.start()] in (b"", b"\n", b"\xbf"):
-            return True
-    return False
+    """Whether a line of `data` begins a CRL or a block with trust settings."""
+    return bool(re.search(rb"-----BEGIN (?<![^\n\xbf]-----BEGIN )(TRUSTED CERT|X509 CRL)", data))

@@ -105,7 +105,7 @@ def chains(items: list[Item]) -> Iterator[bytes]:
 
 
 def _from_leaf(leaf: bytes, names: dict[bytes, tuple[bytes, bytes]]) -> list[bytes]:
-    """Each one's issuer follows it, as TLS 1.2 asks. Any others come last."""
+    """Each certificate is followed by its issuer, as TLS 1.2 asks. Any others come last."""
     by_subject = {}
     for certificate, (_, subject) in reversed(list(names.items())):
         by_subject[subject] = certificate
@@ -122,7 +122,9 @@ def is_encrypted(key: Item) -> bool:
     return key.encryption is not None or key.label == "ENCRYPTED PRIVATE KEY"
 
 
-def why_it_stays_locked(key: Item, password: bytes | None) -> str:
+def why_it_stays_locked(key: Item, password: bytes | None) -> str | None:
+    if not is_encrypted(key):
+        return None
     if not password:
         return "the private key is encrypted. Give ClientCert its password="
     try:

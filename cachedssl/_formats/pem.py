@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import NamedTuple
 
-# These bound the time and memory that any 16 MiB can cost. Real certificates stay under them.
+# The limits bound the time and memory that any 16 MiB can cost. Real certificates stay under them.
 _MAX_LINES = 300_000
 _MAX_MARKERS = 80_000
 _MAX_OTHER_TEXT = 2 * 1024 * 1024
@@ -103,7 +103,7 @@ class _Scanner:
                 self._read_other_text(lead)
                 is_commented = bool(_COMMENT.search(lead))
                 if is_commented and not _COMMENT_ALONE.search(lead):
-                    self._may_be_in_a_comment = True  # It may end with `text`, or with the line.
+                    self._may_be_in_a_comment = True  # Or it may end at an escaped newline.
             if kind == "BEGIN" and not is_commented:
                 self._open_block(label, lead.strip(), is_escaped)
             elif not is_commented and not self._in_commented_block:

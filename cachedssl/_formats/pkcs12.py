@@ -60,10 +60,6 @@ def is_rsa_pss_key(key: Item) -> bool:
         return False
 
 
-def _is_rsa_pss(certificate: bytes) -> bool:
-    return _name_of(der.key_algorithm(certificate)) == _RSA_PSS
-
-
 def _as_its_certificate_has_it(key: bytes, certificates: list[bytes]) -> bytes:
     """cryptography turns an RSA-PSS key into a plain RSA key, which OpenSSL takes for another."""
     version, algorithm, secret = der.children(key, 3)
@@ -71,8 +67,8 @@ def _as_its_certificate_has_it(key: bytes, certificates: list[bytes]) -> bytes:
         return key
     _, modulus = der.children(secret.content, 2)
     for certificate in certificates:
-        if _is_rsa_pss(certificate) and modulus.whole in certificate:
-            algorithm = der.key_algorithm(certificate)
+        algorithm = der.key_algorithm(certificate)
+        if _name_of(algorithm) == _RSA_PSS and modulus.whole in certificate:
             return der.encode(der.SEQUENCE, version.whole + algorithm.whole + secret.whole)
     return key
 
@@ -87,18 +83,14 @@ def _usable(password: bytes | None) -> bytes | None:
         return None
     if b"\0" in password:  # Some versions panic.
         raise Unreadable("a PKCS#12 password cannot hold a null byte")
-    if not _is_utf8(password):
+    if password.decode(errors="replace").encode() != password:
         raise Unreadable(f"its password is not UTF-8, which cryptography needs. {_CONVERT}")
     return password
 
 
-def _is_utf8(data: bytes) -> bool:
-    return data.decode(errors="replace").encode() == data
-
-
 @contextmanager
 def _translated(cause: str) -> Iterator[None]:
-    """Its exceptions vary with its version. Any other, such as a signal handler's, passes."""
+    """cryptography's exceptions vary with its version. Any other, such as a signal's, passes."""
     try:
         yield
     except BaseException as error:

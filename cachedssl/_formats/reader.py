@@ -50,7 +50,7 @@ class Item(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """It holds what is wrong too, since a fault matters only to whoever needs that part."""
+    """Faults are kept too, since each matters only to whoever needs that part."""
 
     items: list[Item]
     form: str  # For messages.
@@ -78,7 +78,7 @@ def read(data: bytes) -> Contents:
 
 
 def items_in_ascii(data: bytes) -> list[Item]:
-    """Those in every kind of text at once, for a file that mixes encodings."""
+    """The items in every kind of text at once, for a file that mixes encodings."""
     text = data.translate(None, bytes([0, *range(128, 256)])).decode()
     return _with_pkcs7_opened(map(_item_of, blocks_in(text)[0]))
 

@@ -26,7 +26,7 @@ def run(runner: Callable[[str, ModuleType], None], target: str, arguments: list[
     sys.modules["__main__"] = main
     sys.argv[:] = [target, *arguments]
     if _has_first_entry():
-        del sys.path[0]  # It is the launcher's.
+        del sys.path[0]  # That entry is the launcher's.
     try:
         runner(target, main)
     except SystemExit:
@@ -133,7 +133,7 @@ def _hide_our_frames(error: BaseException) -> None:
 
 
 def find_command(name: str) -> str | None:
-    """Its path, or None if there is no such command. Exits if it is not written in Python."""
+    """The command's path, or None if there is none. Exits if it is not written in Python."""
     import shutil
     import sysconfig
 

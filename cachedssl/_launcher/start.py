@@ -36,7 +36,7 @@ def start(flags: frozenset[str], is_child: bool = False) -> None:
         _clients.turn_on(cache=None)
     _watcher.start()
     urllib3 = sys.modules.get("urllib3")
-    if urllib3 is not None and hasattr(urllib3, "__path__"):  # Such as by sitecustomize.
+    if urllib3 is not None and hasattr(urllib3, "__path__"):  # sitecustomize may import it.
         _after_import(urllib3)
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections import OrderedDict, defaultdict
 from types import SimpleNamespace
 
-from .._locking import lock, remember
+from .._locking import at_fork, lock, remember
 
-_MAX_ENTRIES = 64
+MAX_ENTRIES = 64
 
 
 class Bypass(SimpleNamespace):
@@ -48,18 +47,14 @@ def add_bypass(reason: str, remedy: str, source: str, host: str) -> None:
     with lock:
         bypass = bypasses.get(reason, Bypass(count=0, source=source, host=host, remedy=remedy))
         bypass.count += 1
-        remember(bypasses, reason, bypass, _MAX_ENTRIES)
+        remember(bypasses, reason, bypass, MAX_ENTRIES)
 
 
 def add_repeat(difference: str, remedy: str) -> None:
     with lock:
         repeat = repeats.get(difference, Repeat(count=0, remedy=remedy))
         repeat.count += 1
-        remember(repeats, difference, repeat, _MAX_ENTRIES)
-
-
-def add_repaired(path: str) -> None:
-    remember(repaired, path, None, _MAX_ENTRIES)
+        remember(repeats, difference, repeat, MAX_ENTRIES)
 
 
 def reset() -> None:
@@ -67,6 +62,5 @@ def reset() -> None:
         table.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    # A child reports its own work.
-    os.register_at_fork(after_in_parent=lambda: add(forks=1), after_in_child=reset)
+# A child reports its own work.
+at_fork(after_in_parent=lambda: add(forks=1), after_in_child=reset)

@@ -20,7 +20,8 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from .._errors import Uncacheable
-from .._locking import lock, remember
+from .._locking import at_fork, lock, remember
+from .._patches import full_name
 from . import counts
 
 logger = logging.getLogger("cachedssl")
@@ -70,7 +71,7 @@ def cas_loaded(context: ssl.SSLContext, cas: CALoad) -> None:
     """Warns of what a person would expect to be trusted, and OpenSSL has passed over."""
     counts.add(loads=1)
     for path in cas.repaired:
-        counts.add_repaired(path)
+        remember(counts.repaired, path, None, counts.MAX_ENTRIES)
         _log_once(
             logging.WARNING,
             f"{path} was repaired in memory, and its certificates are trusted. "
@@ -162,7 +163,7 @@ def context_supplied(context: object, owner: type) -> None:
     """The first owner stands: an adapter is named before its connections are."""
     if isinstance(context, _ssl._SSLContext):
         with lock:
-            _owners.setdefault(context, _name_of_class(owner))
+            _owners.setdefault(context, full_name(owner))
 
 
 def loaded_for_owner(context: ssl.SSLContext, content: object) -> None:
@@ -216,14 +217,10 @@ def not_shared(reason: str, remedy: str, source: type, host: str) -> None:
 
 
 def _bypassed(level: int, reason: str, remedy: str, source: type | str, host: str) -> None:
-    name = source if isinstance(source, str) else _name_of_class(source)
+    name = source if isinstance(source, str) else full_name(source)
     counts.add_bypass(reason, remedy, name, host)
     details = f"{name}, {host}" if host else name
     _log_once(level, f"{reason} ({details}). {remedy}", topic=reason + name)
-
-
-def _name_of_class(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__name__}"
 
 
 def _log_once(level: int, message: str, topic: str = "") -> None:
@@ -244,5 +241,4 @@ def start_afresh() -> None:
     _logged.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_last_loads.clear)
+at_fork(after_in_child=_last_loads.clear)

@@ -15,7 +15,7 @@ from urllib3.exceptions import SSLError
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._connection.connect import Connection, MustReachOurs, report_unseen_connect
-from .._connection.info import ConnectionInfo, RequestTLS, attach_new_info, info_of
+from .._connection.info import NO_INFO, ConnectionInfo, RequestTLS, attach_new_info, info_of
 from .._errors import ContextError, cannot_apply, requests_ssl_error
 from .._options import Options
 from .._patches import mix_in, original_class
@@ -37,7 +37,7 @@ class _StockArgument:
 
     def __set__(self, pool: Pool, value: object) -> None:
         pending = find_pending(pool)
-        _forget_pending(pool)
+        _pending.set(tuple(other for other in _pending.get() if other() is not pool))
         if pending is not None:
             self._leave_arguments_on(pool, pending.request)
         elif pool._cachedssl_last is not None and self._name != "cert_reqs":
@@ -59,7 +59,7 @@ class _StockArgument:
 
 class Pool(_AnyPool):
     _cachedssl_mixin: type[Connection] = Connection  # What its connections get.
-    _cachedssl_options: Options | None = None  # Those of the CachedSSLAdapter that made it.
+    _cachedssl_options: Options | None = None  # If a CachedSSLAdapter made the pool, that one's.
     _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
     _cachedssl_session: object = None  # Stands for the adapter that used it last.
     _cachedssl_is_closed = False
@@ -94,7 +94,7 @@ class Pool(_AnyPool):
         conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
         is_open = _compat.is_open(conn)
         info = info_of(conn)
-        if info is None:  # It is from before cachedssl had this pool.
+        if info is NO_INFO:  # The connection is from before cachedssl had this pool.
             may_serve = request is None or not is_open
         else:
             may_serve = info.tag == tag
@@ -103,7 +103,7 @@ class Pool(_AnyPool):
             return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
         if not is_open:
             return prepare(self, conn, request)
-        if info is not None:
+        if request is not None:
             reuse(info, request)
         return conn
 
@@ -113,10 +113,9 @@ class Pool(_AnyPool):
 
     def _put_conn(self, conn: Any) -> None:
         info = info_of(conn)
-        if info is not None and not info.connect_count:
+        if not info.connect_count and info is not NO_INFO:
             report_unseen_connect(conn, info)
-        is_stale = info is not None and info.is_stale()
-        if conn is not None and (self._cachedssl_is_closed or is_stale):
+        if conn is not None and (self._cachedssl_is_closed or info.is_stale()):
             _compat.close_unused(conn)
             conn = None
         super()._put_conn(conn)
@@ -132,26 +131,24 @@ def request_of(pool: Pool) -> RequestTLS | None:
     if pool._cachedssl_last is not None or pool._cachedssl_options is None:
         return pool._cachedssl_last
     option = pool._cachedssl_options.required_option()
-    if option and not _serves_http_urls(pool):
+    # Requests for http:// URLs go to a pool for the HTTPS proxy itself, and need no options.
+    if option and not (pool.proxy and (pool.proxy.host, pool.proxy.port) == (pool.host, pool.port)):
         raise SSLError(cannot_apply(option, "the request skips its cert_verify"))
     return None
 
 
-def _serves_http_urls(pool: Pool) -> bool:
-    """Those go to a pool for the HTTPS proxy itself."""
-    return pool.proxy is not None and (pool.proxy.host, pool.proxy.port) == (pool.host, pool.port)
-
-
-def reuse(info: ConnectionInfo, request: RequestTLS | None) -> None:
+def reuse(info: ConnectionInfo, request: RequestTLS) -> None:
     info.request = request
-    if request is not None and info.environment is not None:
+    if info.environment is not None:
         request.options.cache._store.count_hit()
 
 
 def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
     """Give a connection that is not open the request's arguments and tag."""
     options = pool._cachedssl_options if request is None else request.options
-    if options is None or _is_prepared(conn, request):
+    info = info_of(conn)
+    is_prepared = request is not None and info.request is request and not info.connect_count
+    if options is None or is_prepared:
         return conn
     info = attach_new_info(conn)
     info.cache = options.cache
@@ -166,13 +163,6 @@ def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HT
         _compat.set_attributes(conn, {**request.arguments, "ssl_context": context})
     _hook_connect(_compat.real_connection(conn), pool._cachedssl_mixin, info)
     return conn
-
-
-def _is_prepared(conn: HTTPSConnection, request: RequestTLS | None) -> bool:
-    info = info_of(conn)
-    if info is None or request is None:
-        return False
-    return info.request is request and not info.connect_count
 
 
 def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: ConnectionInfo) -> None:
@@ -212,10 +202,6 @@ def find_pending(pool: object) -> PendingRequest | None:
         if pending() is pool:
             return pending
     return None
-
-
-def _forget_pending(pool: object) -> None:
-    _pending.set(tuple(pending for pending in _pending.get() if pending() is not pool))
 
 
 def _drop_request(pending: PendingRequest) -> None:

@@ -1,6 +1,6 @@
-"""Tidies a pool's queue of idle connections.
+"""Sorts a pool's idle connections, and closes them with their adapter, which urllib3 2 does not.
 
-This only saves handshakes and sockets: the pool checks the tag of whichever connection it gets.
+That only saves handshakes and sockets: the pool checks the tag of whichever connection it gets.
 """
 
 from __future__ import annotations
@@ -17,16 +17,6 @@ from .._connection.info import Tag, info_of
 Slots = MutableSequence[Optional[HTTPSConnection]]
 
 
-def tag_of(conn: HTTPSConnection) -> Tag | None:
-    info = info_of(conn)
-    return None if info is None else info.tag
-
-
-def is_stale(conn: HTTPSConnection) -> bool:
-    info = info_of(conn)
-    return info is not None and info.is_stale()
-
-
 def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:
     """Prefer a connection with this tag, then a free place, then the oldest connection."""
     slots = _compat.slots_of(pool)
@@ -34,7 +24,7 @@ def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:
         newest = slots[-1]
     except IndexError:
         return
-    if newest is not None and tag_of(newest) == tag:
+    if newest is not None and info_of(newest).tag == tag:
         return
     close_stale(pool)
     with _compat.mutex_of(pool):
@@ -44,7 +34,7 @@ def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:
 
 def _pop_best(slots: Slots, tag: Tag | None) -> HTTPSConnection | None:
     for conn in reversed(slots):
-        if conn is not None and tag_of(conn) == tag:
+        if conn is not None and info_of(conn).tag == tag:
             slots.remove(conn)
             return conn
     if None in slots:
@@ -55,37 +45,15 @@ def _pop_best(slots: Slots, tag: Tag | None) -> HTTPSConnection | None:
     return oldest
 
 
-def remove_newest(
-    pool: HTTPSConnectionPool, is_wanted: Callable[[HTTPSConnection], bool]
-) -> HTTPSConnection | None:
-    """It leaves no free place behind, which only a blocking pool would need."""
-    slots = _compat.slots_of(pool)
-    with _compat.mutex_of(pool):
-        for conn in reversed(slots):
-            if conn is not None and is_wanted(conn):
-                slots.remove(conn)
-                return conn
-    return None
-
-
-def drop_free_places(pool: HTTPSConnectionPool) -> None:
-    """Only a blocking pool counts them. In any other they just take up room."""
-    slots = _compat.slots_of(pool)
-    with _compat.mutex_of(pool):
-        connections = list(filter(None, slots))
-        slots.clear()
-        slots.extend(connections)
-
-
 def close_stale(pool: HTTPSConnectionPool) -> None:
     with _compat.mutex_of(pool):
-        removed = _remove_idle(_compat.slots_of(pool), is_stale)
+        removed = _remove_idle(_compat.slots_of(pool), lambda conn: info_of(conn).is_stale())
     for conn in removed:
         _compat.close_unused(conn)
 
 
 def close_all_unless_busy(pool: HTTPSConnectionPool) -> None:
-    """It never waits: a signal handler may have interrupted the very code that holds the mutex."""
+    """Never waits: a signal handler may have interrupted the very code that holds the mutex."""
     slots = _compat.slots_of(pool)
     if not any(list(slots)):
         return

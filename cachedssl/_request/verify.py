@@ -18,7 +18,7 @@ from .._connection.choose import with_system_store
 from .._connection.info import CLIENT_CERT, RequestTLS, Tag
 from .._errors import MissingFile, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
-from .._patches import is_stock, mix_in, module_of, original_class
+from .._patches import full_name, is_stock, mix_in, module_of, original_class
 from .._reporting import events
 from .._tls.cache import snapshots_after_any_rewrite
 from .._tls.settings import Identity, TLSSettings
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
 
 CertVerify = Callable[..., None]
-
-_CA_FILES = ("ca_certs", "ca_cert_dir")
 Verify = Union[bool, Path, None]
 Cert = Union[Path, Sequence[Optional[Path]], ClientCert, None]
 
@@ -43,7 +41,7 @@ class _ManagesTLS(Exception):
 
 
 class RequestBinder:
-    """One adapter's, or install()'s."""
+    """Binds a request's `verify` and `cert` to its pool, for one adapter or for install()."""
 
     def __init__(self, options: Options, pool_class: type[Pool], module: str) -> None:
         self.options = options
@@ -108,9 +106,9 @@ class RequestBinder:
         reason = self.why_adapter_manages_tls(adapter, stock)
         if reason is not None:
             raise _ManagesTLS(reason)
-        cls = original_class(pool)
-        if not _compat.is_stock_pool(cls):
-            raise _ManagesTLS(f"the pool is a {cls.__module__}.{cls.__name__}")
+        name = full_name(original_class(pool))
+        if name not in _compat.STOCK_POOLS:
+            raise _ManagesTLS(f"the pool is a {name}")
         setting = _compat.adapter_setting(pool, _compat.preloaded_context(verify))
         if setting is not None:
             raise _ManagesTLS(f"the adapter sets {setting}")
@@ -121,8 +119,7 @@ class RequestBinder:
         if not isinstance(pool, self.pool_class):
             mix_in(pool, self.pool_class)
         ours = cast(Pool, pool)
-        if ours._cachedssl_last is not None:
-            ours._cachedssl_has_mixed_tags = True
+        ours._cachedssl_has_mixed_tags |= ours._cachedssl_last is not None
         ours._cachedssl_last = request
         ours._cachedssl_is_closed = False
         ours._cachedssl_session = weakref.ref(adapter)
@@ -143,7 +140,7 @@ def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) ->
         raise _ManagesTLS("the adapter sets cert_file")
     if not request.settings.ca_paths:  # For verify=False, stock clears them all.
         return
-    for name in _CA_FILES:
+    for name in ("ca_certs", "ca_cert_dir"):
         is_replaced = request.arguments[name] and not request.preloaded
         if on_pool.get(name) and not is_replaced:
             raise _ManagesTLS(f"the adapter sets {name}")
@@ -203,9 +200,7 @@ def _is_current(request: RequestTLS) -> bool:
 def _bundle(verify: Verify) -> str | None:
     if not verify:
         return None
-    path = _compat.default_bundle() if verify is True else verify
-    if not isinstance(path, str):
-        path = os.fsdecode(path)
+    path = _compat.default_bundle() if verify is True else os.fsdecode(verify)
     if path.startswith("~") and os.path.exists(path):
         return os.path.expanduser(path)  # requests looks for it as it is, and urllib3 expands it.
     return path

@@ -23,7 +23,7 @@ class History:
 
     session: object = None  # Whose request it carried last.
     is_reused = False
-    is_private = False  # It may be logged in or out of step, so it stays with its Session.
+    is_private = False  # A socket that may be logged in or out of step stays with its Session.
     certificates_expire_at = 0.0  # By the wall clock.
 
     def __init__(self) -> None:
@@ -35,7 +35,6 @@ class Loan:
     """One use of a connection, from _get_conn to _put_conn."""
 
     exchange: Exchange | None = None
-    is_watching = False
     is_returned = False
     is_aborted = False  # Somebody has closed it, or is about to.
 
@@ -46,19 +45,18 @@ class Loan:
 
 class SharedConnection(Connection):
     _cachedssl_loan: Loan | None = None  # None while its pool does not share.
+    _cachedssl_watcher: Exchange | None = None  # Set until the answer's head has come.
 
     def send(self, data: Any) -> None:
-        loan = self._cachedssl_loan
-        if loan is None or loan.exchange is None or not loan.is_watching:
+        if self._cachedssl_watcher is None:
             super().send(data)
         else:
-            loan.exchange.send(super().send, data)
+            self._cachedssl_watcher.send(super().send, data)
 
     def response_class(self, *args: Any, **kwargs: Any) -> http.client.HTTPResponse:  # type: ignore[override]
         response = super().response_class(*args, **kwargs)
-        loan = self._cachedssl_loan
-        if loan is not None and loan.exchange is not None and loan.is_watching:
-            loan.exchange.watch(response)
+        if self._cachedssl_watcher is not None:
+            self._cachedssl_watcher.watch(response)
         return response
 
     def close(self) -> None:
@@ -82,6 +80,7 @@ class SharedConnection(Connection):
         successor = object.__new__(type(self))
         vars(successor).update(vars(self))
         self.sock = None
+        successor._cachedssl_watcher = None
         _compat.forget_last_response(successor)
         if loan.is_aborted:
             successor.close()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import re
 import time
+from collections import defaultdict
 from http.client import HTTPResponse
 from typing import Any, Callable
 
@@ -32,7 +33,7 @@ _LAST_CHUNK = b"0\r\n\r\n"
 class Exchange:
     is_answered = False  # Whether any byte of an answer has come.
 
-    _request_fields: dict[str, list[str]] | None = None  # None until the head has been seen.
+    _has_sent_head = False
     _body_size = 0
     _is_last_chunk_sent = False
     _is_sent = True
@@ -46,7 +47,8 @@ class Exchange:
         self._method = method
         self._is_chunked = is_chunked
         self._on_failure = on_failure
-        self._response_fields: dict[str, str] = {}  # Each with all of its values.
+        self._request_fields: defaultdict[str, list[str]] = defaultdict(list)
+        self._response_fields: dict[str, str] = {}  # A field's values, joined by commas.
 
     def send(self, send: Callable[[Any], None], data: object) -> None:
         """See the bytes that are sent, whoever added a header and however it was passed."""
@@ -54,8 +56,10 @@ class Exchange:
         self._is_sent = False  # urllib3 ignores a broken pipe.
         if not isinstance(data, (bytes, bytearray, memoryview)):
             was_sent = False
-        elif self._request_fields is None:
-            self._request_fields = _fields_in(bytes(data))
+        elif not self._has_sent_head:
+            for name, value in _REQUEST_FIELD.findall(str(data, "latin-1").lower()):
+                self._request_fields[name].append(value.strip())
+            self._has_sent_head = True
         else:
             self._body_size += memoryview(data).nbytes
             self._is_last_chunk_sent = data == _LAST_CHUNK
@@ -85,13 +89,11 @@ class Exchange:
                 fields[name] = value.strip().lower()
 
     def may_log_in(self) -> bool:
-        if self._request_fields is None:
-            return True
-        for value in self._request_fields.get("authorization", ()):
+        for value in self._request_fields["authorization"]:
             scheme, _, _ = value.partition(" ")
             if scheme not in _PER_REQUEST_SCHEMES:
                 return True
-        return False
+        return not self._has_sent_head
 
     def is_finished(self) -> bool:
         """Whether the answer was read to its end, and the connection can carry another request."""
@@ -103,18 +105,12 @@ class Exchange:
         # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
         if response.status < 200 or response.status == 408:
             return False
-        if response.will_close or self._says_close():
+        options = [self._response_fields.get("connection", ""), *self._request_fields["connection"]]
+        if response.will_close or "close" in ",".join(options):
             return False
         if response.chunked and self._method != "HEAD":
             return reader.last_line == b"\r\n"
         return not response.length
-
-    def _says_close(self) -> bool:
-        values = [self._response_fields.get("connection", ""), *self._request_values("connection")]
-        return "close" in ",".join(values)
-
-    def _request_values(self, name: str) -> list[str]:
-        return (self._request_fields or {}).get(name, [])
 
     def is_unambiguous(self) -> bool:
         """Whether the server surely agrees with us on where both messages ended."""
@@ -125,8 +121,8 @@ class Exchange:
             return False
         if self._body_size and self._method in _WITHOUT_BODY:
             return False
-        lengths = self._request_values("content-length")
-        codings = self._request_values("transfer-encoding")
+        lengths = self._request_fields["content-length"]
+        codings = self._request_fields["transfer-encoding"]
         if not codings:
             return (lengths or ["0"]) == [str(self._body_size)]
         if lengths or codings != ["chunked"]:
@@ -135,9 +131,9 @@ class Exchange:
 
     def _is_response_unambiguous(self) -> bool:
         response = self._response
-        if response is None or response.status == 421:  # That asks for another connection.
+        if response is None or response.status == 421:  # 421 asks for another connection.
             return False
-        if response.msg.get_payload():  # It holds whatever followed a malformed header.
+        if response.msg.get_payload():  # The payload is whatever followed a malformed header.
             return False
         length = self._response_fields.get("content-length", "")
         coding = self._response_fields.get("transfer-encoding", "")
@@ -157,13 +153,6 @@ class Exchange:
         timeouts = re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)
         seconds = min(map(float, timeouts), default=float("inf"))
         return self._answered_at + seconds - min(1.0, seconds / 4)
-
-
-def _fields_in(head: bytes) -> dict[str, list[str]]:
-    fields: dict[str, list[str]] = {}
-    for name, value in _REQUEST_FIELD.findall(head.decode("latin-1").lower()):
-        fields.setdefault(name, []).append(value.strip())
-    return fields
 
 
 class _Source(io.RawIOBase):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import os
 import sys
 import threading
 import time
-from typing import Callable
+from typing import Callable, Iterable, NamedTuple
 
-from .._locking import lock
+from .._locking import at_fork, lock
 from .connection import History, SharedConnection
 from .key import Key
 
@@ -27,17 +26,12 @@ MAX_IDLE = _idle_limit()
 _SWEEP_SECONDS = 0.25
 
 
-class Idle:
-    __slots__ = ("connection", "deadline", "history", "key", "since")
-
-    def __init__(
-        self, connection: SharedConnection, history: History, key: Key, deadline: float
-    ) -> None:
-        self.connection = connection
-        self.history = history
-        self.key = key
-        self.since = time.monotonic()
-        self.deadline = deadline
+class Idle(NamedTuple):
+    connection: SharedConnection
+    history: History
+    key: Key
+    since: float
+    deadline: float
 
 
 _idle: list[Idle] = []  # Oldest first. Whoever removes an entry owns its connection.
@@ -72,10 +66,10 @@ def add(entry: Idle) -> None:
 
 
 def close_where(should_close: Callable[[Idle], bool]) -> None:
-    _close(list(filter(should_close, entries())))
+    _close(filter(should_close, entries()))
 
 
-def _close(doomed: list[Idle]) -> None:
+def _close(doomed: Iterable[Idle]) -> None:
     for entry in filter(_remove, doomed):
         entry.connection.close()
 
@@ -91,7 +85,7 @@ def _remove(entry: Idle) -> bool:
 
 
 def _ensure_sweeper() -> None:
-    """It asks the thread itself, so no interrupt can leave a flag that says one is running."""
+    """The thread itself is asked, since an interrupt could leave a flag wrongly set."""
     global _sweeper
     with lock:
         if _is_exiting:
@@ -123,7 +117,7 @@ class _Sweeper:
 def _after_fork_in_child() -> None:
     global _sweeper
     _sweeper = None
-    close_all()  # This sends nothing: it closes the child's copy of each descriptor.
+    close_all()  # Only the child's copy of each descriptor is closed, so nothing is sent.
 
 
 def _at_exit() -> None:
@@ -142,5 +136,4 @@ def close_all() -> None:
 
 
 atexit.register(_at_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork_in_child)
+at_fork(after_in_child=_after_fork_in_child)

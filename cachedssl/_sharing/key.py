@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import _socket
 import socket
 import threading
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 from .. import _compat
 from .._compat import TLSEnvironment
 from .._connection.info import RequestTLS, Tag
 from .._errors import Uncacheable
+from .._patches import module_of
 from .._request.pool import Pool
+
+_dialer: Any = import_module("urllib3.util.connection")
 
 # A pool's other attributes, known to us or not, must be equal for it to borrow from another.
 _NOT_IN_KEY = {
@@ -44,25 +49,43 @@ class Key(NamedTuple):
 def obstacle_to_sharing(
     pool: Pool, request: RequestTLS, environment: TLSEnvironment
 ) -> Obstacle | None:
+    connection_class: Any = pool.ConnectionCls
+    has_proxy = pool.proxy is not None or "_socks_options" in pool.conn_kw
     if pool.block:
         return Obstacle("pool_block caps this pool's connections", "Leave it off to share.")
-    if _compat.goes_through_proxy(pool) and not request.options.share_tunnels:
+    if has_proxy and not request.options.share_tunnels:
         remedy = "Pass share_tunnels=True, unless the proxy rotates addresses."
         return Obstacle("the request goes through a proxy", remedy)
     if not environment.is_standard:
         return Obstacle("another library has replaced Python's TLS", "Remove it to share.")
-    if not _compat.connects_as_stock(pool.ConnectionCls):
+    is_stock = _compat.is_stock_connect(connection_class.connect)
+    if not (is_stock and _compat.is_stock_connection(connection_class)):
         reason = "another library has changed how urllib3 connects"
         return Obstacle(reason, "Remove that patch to share.")
-    if not _compat.is_route_known(pool.ConnectionCls):
+    if not is_route_known(connection_class):
         reason = "another library has changed how sockets connect, so the route is unknown"
         return Obstacle(reason, "Remove that patch, and name any proxy in proxies=.")
     for file in request.files.values():
-        # One with a cause is a shortage that will pass.
+        # An error with a cause is a shortage of descriptors or memory, which will pass.
         if isinstance(file.problem, Uncacheable) and file.problem.__cause__ is None:
             reason = "a CA bundle or client certificate cannot be watched"
             return Obstacle(reason, "Name a regular file.")
     return None
+
+
+def is_route_known(connection_class: Any) -> bool:
+    """Whether a new socket goes straight to the connection's host, or to its pool's SOCKS proxy.
+
+    PySocks, for one, can replace socket.socket with a class that picks a proxy of its own.
+    """
+    if module_of(connection_class._new_conn) not in _compat.STOCK_CONNECTIONS:
+        return False
+    if module_of(_dialer.create_connection) != "urllib3.util.connection":
+        return False
+    socket_class = _dialer.socket.socket
+    if socket_class.__module__.startswith("gevent."):
+        return module_of(socket_class.connect).startswith("gevent.")
+    return (socket_class.__module__, socket_class.connect) == ("socket", _socket.socket.connect)
 
 
 def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
@@ -73,7 +96,9 @@ def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key
         settings[name] = value.copy() if isinstance(value, (dict, list)) else value
     # A gevent socket works only in the thread that opened it.
     thread = None if socket.socket.__module__ == "socket" else threading.get_native_id()
-    sockets = (socket.socket, thread, _compat.resolver())
+    # Programs replace the resolver, to pin an address or to force IPv4.
+    resolver = (_dialer.socket.getaddrinfo, _dialer.allowed_gai_family, _dialer.HAS_IPV6)
+    sockets = (socket.socket, thread, resolver)
     return Key((pool.port, pool.host), request.tag, environment, sockets, settings)
 
 

@@ -10,10 +10,11 @@ from http.client import RemoteDisconnected
 from typing import TYPE_CHECKING, Any, Callable, cast
 
 from urllib3.exceptions import TimeoutError as Urllib3Timeout
+from urllib3.util.connection import is_connection_dropped
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._connection.info import RequestTLS
+from .._connection.info import RequestTLS, info_of
 from .._locking import lock
 from .._reporting import counts, events
 from .._request import queues
@@ -27,10 +28,11 @@ if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_CONNECTION_LOST = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
 
 
 class SharingPool(Pool):
-    """Its own queue holds only the connections that must stay with its Session."""
+    """The pool's own queue holds only the connections that must stay with its Session."""
 
     _cachedssl_mixin = SharedConnection
 
@@ -85,14 +87,14 @@ class SharingPool(Pool):
             was_returned, loan.is_returned = loan.is_returned, True
         if was_returned:
             return
-        if queues.is_stale(conn) or not lending.can_carry_another_request(conn, loan):
+        if conn._cachedssl.is_stale() or not lending.can_carry_another_request(conn, loan):
             _compat.close_unused(conn)  # A reader keeps the descriptor open until it is done.
-        elif lending.is_clean(conn, loan):
-            lending.lend(conn, loan, conn._cachedssl.request.options)
+        elif loan.exchange is not None and lending.is_clean(conn, loan, loan.exchange):
+            lending.lend(conn, loan, loan.exchange, conn._cachedssl.request.options)
         else:
             loan.history.is_private = True
             loan.history.is_reused = True
-            queues.drop_free_places(self)
+            _drop_free_places(self)
             super()._put_conn(conn)
 
 
@@ -120,29 +122,42 @@ def _reuse_or_connect(
         reuse(conn._cachedssl, request)
         _reset_timeout(conn, socket.getdefaulttimeout())
         return found
-    idle.close_where(lambda entry: queues.is_stale(entry.connection))
-    _explain_miss(pool, request, key)
+    idle.close_where(lambda entry: entry.connection._cachedssl.is_stale())
+    for entry in idle.entries():
+        obstacle = unexpected_difference(key, entry.key)
+        if obstacle is not None:
+            events.not_shared(*obstacle, request.adapter_class, pool.host)
+            break
     return prepare(pool, pool._new_conn(), request), History()
 
 
 def _take_private(
     pool: SharingPool, request: RequestTLS
 ) -> tuple[SharedConnection, History] | None:
-    def is_mine(conn: HTTPSConnection) -> bool:
-        return queues.tag_of(conn) == request.tag and _loan_of(conn) is not None
-
-    if not _compat.slots_of(pool):
-        return None
-    queues.drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
-    if not _compat.slots_of(pool):
-        return None
-    queues.close_stale(pool)
-    while conn := queues.remove_newest(pool, is_mine):
-        loan = _loan_of(conn)
-        if loan is not None and not _compat.is_dropped(conn):
-            return cast(SharedConnection, conn), loan.history
+    slots = _compat.slots_of(pool)
+    if slots:
+        _drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
+    while slots:
+        queues.close_stale(pool)
+        with _compat.mutex_of(pool):
+            mine = [conn for conn in slots if _loan_of(conn) and info_of(conn).tag == request.tag]
+            if not mine:
+                break
+            conn = cast(SharedConnection, mine[-1])
+            slots.remove(conn)
+        if not is_connection_dropped(conn):
+            return conn, cast(Loan, conn._cachedssl_loan).history
         _compat.close_unused(conn)
     return None
+
+
+def _drop_free_places(pool: SharingPool) -> None:
+    """Only a blocking pool counts its free places. In any other they just take up room."""
+    slots = _compat.slots_of(pool)
+    with _compat.mutex_of(pool):
+        connections = list(filter(None, slots))
+        slots.clear()
+        slots.extend(connections)
 
 
 def _borrow(
@@ -156,29 +171,22 @@ def _borrow(
     return entry.connection, entry.history
 
 
-def _explain_miss(pool: SharingPool, request: RequestTLS, key: Key) -> None:
-    for entry in idle.entries():
-        obstacle = unexpected_difference(key, entry.key)
-        if obstacle is not None:
-            events.not_shared(*obstacle, request.adapter_class, pool.host)
-            return
-
-
 def _watched(
     make_request: Callable[[], BaseHTTPResponse],
     conn: SharedConnection,
     loan: Loan,
     exchange: Exchange,
 ) -> BaseHTTPResponse:
-    loan.exchange = exchange
-    loan.is_watching = True
+    conn._cachedssl_watcher = loan.exchange = exchange
     try:
         response = make_request()
     finally:
-        loan.is_watching = False
+        conn._cachedssl_watcher = None
         exchange.end_of_head()
         loan.history.is_private |= exchange.may_log_in()
-    _compat.replace_shutdown(response, functools.partial(conn.shut_down, loan))
+    attributes = vars(response)
+    if attributes.get("_sock_shutdown"):  # From urllib3 2.3, a response can shut its socket down.
+        attributes["_sock_shutdown"] = functools.partial(conn.shut_down, loan)
     return response
 
 
@@ -200,16 +208,13 @@ def _means_peer_closed(error: Exception) -> bool:
         return True
     if isinstance(error, ssl.SSLError):
         return "UNEXPECTED_EOF_WHILE_READING" in str(error)  # OpenSSL 3, on older Pythons.
-    if isinstance(error, OSError):
-        return error.errno in (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
-    return False
+    return isinstance(error, OSError) and error.errno in _CONNECTION_LOST
 
 
 def _reset_timeout(conn: HTTPSConnection, timeout: object) -> None:
     """urllib3 1.x sends on a reused socket under the last request's read timeout."""
     if not _compat.URLLIB3_1 or conn.sock is None:
         return
-    if timeout is None or isinstance(timeout, (int, float)):
-        conn.sock.settimeout(timeout)
-    else:  # It is a sentinel.
-        conn.sock.settimeout(socket.getdefaulttimeout())
+    if not isinstance(timeout, (int, float, type(None))):  # urllib3's sentinel for the default.
+        timeout = socket.getdefaulttimeout()
+    conn.sock.settimeout(timeout)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import ssl
 from collections import OrderedDict
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, MissingFile, Uncacheable, Unshareable
 from .._locking import Patience, lock, remember, single_flight
@@ -25,7 +25,7 @@ class Builder(Protocol):
 
     @property
     def library(self) -> str:
-        """Its name, for the report."""
+        """For the report."""
 
     @property
     def context_class(self) -> type: ...
@@ -144,13 +144,13 @@ def _find_or_build(
         for file in files.values():
             file.wait_until_settled()
         try:
-            context, chain, cas = builder.build(settings, files, may_repair)
+            context, chain, cas, ingredients = builder.build(settings, files, may_repair)
         except Unshareable as reason:
             if key_still_holds():
                 remember(store.unshareable, key, (str(reason), reason.remedy), limit=16)
             raise
         cached = CachedContext(
-            context, key, chain, settings.has_cas, bool(cas.repaired), cas.seconds
+            context, key, chain, settings.has_cas, bool(cas.repaired), cas.seconds, ingredients
         )
         if not key_still_holds():
             return cached._replace(key=None), cas, ROTATED
@@ -159,23 +159,24 @@ def _find_or_build(
     refusal = store.unshareable.get(key)
     if refusal is not None:
         raise Unshareable(*refusal)
-    cached, cas, reason = single_flight((store, key), build)
+    cached, cas, reason = single_flight((store, hash(key)), build)
     if cas is None:
         return Lookup(cached, is_hit=True)
     events.context_built(settings, cas, reason)
     if cached.has_cas:
         events.cas_loaded(cached.context, cas)
-        _report_repeat(reason, store, key.content, builder.library)
+        _report_repeat(reason, store, key)
     return Lookup(cached, is_hit=False)
 
 
-def _report_repeat(reason: str, store: Store, content: ContentKey, library: str) -> None:
+def _report_repeat(reason: str, store: Store, key: ContextKey) -> None:
+    content = key.content
     if reason == EVICTED:
         events.reloaded_after_eviction()
     elif reason == FIRST_USE:
         cas = hash((content.ca_files, content.extra_ca, content.system_store, content.ca_data))
         hashes = hash(content.identity), hash(content.configure)
-        variant = events.Variant(*hashes, store.generation, library)
+        variant = events.Variant(*hashes, store.generation, key.builder.library)
         events.first_use(cas, variant, content.configure and content.configure.function)
 
 
@@ -196,7 +197,7 @@ def _require_readable(settings: TLSSettings, files: Files) -> None:
 
 class ContextKey(NamedTuple):
     content: ContentKey
-    builder: object
+    builder: Builder
     loaders: tuple[object, ...]  # What a wrapper around one does must end with that wrapper.
 
 
@@ -207,6 +208,7 @@ class CachedContext(NamedTuple):
     has_cas: bool
     is_repaired: bool
     seconds: float  # What loading its CAs took.
+    ingredients: Any
 
 
 class Store:

@@ -13,19 +13,18 @@ from .._errors import BadFile, ContextError, TooWeak, Uncacheable, Unshareable
 from .._patches import replaced_members
 from .._reporting.events import CALoad, clock
 from . import frozen
-from .files import BEING_REPLACED, Files, Snapshot, digest_of, is_refusal, raise_unless_about_a_file
+from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .settings import Configure, Identity, TLSSettings, system_store_paths
 
-# A block as OpenSSL's file reader takes it.
-_BLOCK = rb"-----BEGIN (?:X509 |TRUSTED )?%s-----[ \t\r]*\n([^-]*)-----END"
-_LINE_STARTS = (b"", b"\n", b"\xbf")  # The last one ends a byte order mark.
-CERTIFICATE_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
+# BEGIN starts a line, or follows a byte order mark. It comes first, which makes the search quick.
+_BLOCK = rb"-----BEGIN (?<![^\n\xbf]-----BEGIN )(?:X509 |TRUSTED )?%s-----[ \t\r]*\n([^-]*)-----END"
 
 
 class BuiltContext(NamedTuple):
     context: ssl.SSLContext
-    client_chain: list[bytes]  # As PEM.
+    client_chain: list[bytes]  # As DER.
     cas: CALoad
+    ingredients: Any = None  # What a builder wants to be kept with the context.
 
 
 def fill(
@@ -50,13 +49,6 @@ def fill(
     return BuiltContext(context, client_chain, cas)
 
 
-def ca_digests(settings: TLSSettings, files: Files) -> set[str]:
-    digests = set()
-    for source in settings.ca_paths + settings.extra_ca:
-        digests.add(digest_of(source) if isinstance(source, bytes) else files[source].digest)
-    return digests
-
-
 def _configure(context: ssl.SSLContext, configure: Configure) -> None:
     context.check_hostname = context.verify_mode != ssl.CERT_NONE  # The same on every urllib3.
     before = context.verify_mode, context.check_hostname
@@ -75,7 +67,7 @@ def load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair:
     result = CALoad()
     if settings.system_store:
         store.context.load_default_certs()
-        require_system_store(store, settings, files)
+        _require_system_store(store, settings, files)
     if settings.ca_data is not None:
         data = settings.ca_data
         text = data if isinstance(data, str) else ssl.DER_cert_to_PEM_cert(data)
@@ -120,13 +112,13 @@ def _load_ca_directory(store: TrustStore, directory: Snapshot, settings: TLSSett
     else:
         store.context.load_verify_locations(capath=name)
     if settings.extra_ca:
-        from .repaired import load_entries
+        from . import repaired
 
         for place in filter(os.path.isdir, places):
-            load_entries(store, place)
+            repaired.load_entries(store, place)
 
 
-def require_system_store(store: TrustStore, settings: TLSSettings, files: Files) -> None:
+def _require_system_store(store: TrustStore, settings: TLSSettings, files: Files) -> None:
     """load_default_certs reports no failure, not even for want of a file descriptor."""
     error = Uncacheable("the system store did not load whole", "Check SSL_CERT_FILE.")
     if settings.system_store != system_store_paths():
@@ -141,6 +133,8 @@ def require_system_store(store: TrustStore, settings: TLSSettings, files: Files)
 
 
 class TrustStore:
+    """The CAs of a context that is being filled."""
+
     def __init__(self, context: ssl.SSLContext) -> None:
         self.context = context
         self.texts: list[bytes] = []  # The PEM that OpenSSL has accepted.
@@ -170,39 +164,33 @@ class TrustStore:
 
         get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing.
         """
-        context = self.context
-        certificates = self._blocks(b"CERTIFICATE")
+        context, text = self.context, b"\n".join(self.texts)
+        certificates = _blocks(text, b"CERTIFICATE")
         listed = set(context.get_ca_certs(binary_form=True))
         before = context.cert_store_stats()
         native: Any = type(context).__mro__[-2]  # The class that nobody can patch.
         for certificate in certificates - listed:
             with suppress(ssl.SSLError):  # The counts below then differ.
                 native.load_verify_locations(context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
-        expected = {**before, "x509": len(certificates), "crl": len(self._blocks(b"CRL"))}
+        expected = {**before, "x509": len(certificates), "crl": len(_blocks(text, b"CRL"))}
         if not (listed <= certificates and before == expected == context.cert_store_stats()):
             reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
             raise Unshareable(reason, "Remove any patch of SSLContext that changes what it loads.")
 
-    def _blocks(self, label: bytes) -> set[bytes]:
-        found = set()
-        for text in self.texts:
-            for block in re.finditer(_BLOCK % label, text):
-                if text[block.start() - 1 : block.start()] not in _LINE_STARTS:
-                    continue
-                with suppress(binascii.Error):
-                    found.add(_without_trust_settings(binascii.a2b_base64(block[1])))
-        return found
 
-
-def _without_trust_settings(der: bytes) -> bytes:
-    """Those follow the certificate, whose length is in its first bytes."""
-    if der.startswith(b"\x30\x82"):
-        return der[: 4 + int.from_bytes(der[2:4], "big")]
-    return der
+def _blocks(text: bytes, label: bytes) -> set[bytes]:
+    """The DER of the blocks that OpenSSL's file reader takes, without any trust settings."""
+    found = set()
+    for block in re.finditer(_BLOCK % label, text):
+        with suppress(binascii.Error):
+            der = binascii.a2b_base64(block[1])
+            size = 4 + int.from_bytes(der[2:4], "big")  # For under 256 bytes, this cuts nothing.
+            found.add(der[:size])
+    return found
 
 
 def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Files) -> list[bytes]:
-    """Returns the certificates, as PEM."""
+    """Returns the certificates, as DER."""
     if identity is None:
         return []
     try:
@@ -218,7 +206,7 @@ def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Fil
     except OSError as error:
         raise_unless_about_a_file(error)
         raise
-    return CERTIFICATE_BLOCK.findall(chain)
+    return list(_blocks(chain, b"CERTIFICATE"))
 
 
 def _load_as_stock_does(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:
@@ -238,19 +226,15 @@ def _load_as_stock_does(context: ssl.SSLContext, identity: Identity, files: File
 
         from .client_cert import explain_plain_files
 
-        raise explain_plain_files(identity, files, error) from None
+        explain_plain_files(identity, files, error)
     return chain
 
 
 def refuse_if_encrypted(key: Snapshot) -> None:
     """urllib3 refuses an encrypted key file, but prompts for a key in the certificate's file."""
-    if is_encrypted(key.read()):
+    if re.search(rb"BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED", key.read()):
         raise BadFile(
             f"Cannot use {key.path}: the private key is encrypted. "
             "Pass cert=cachedssl.ClientCert(..., password=...).",
             key.path,
         )
-
-
-def is_encrypted(pem: bytes) -> bool:
-    return bool(re.search(rb"BEGIN ENCRYPTED PRIVATE KEY|Proc-Type: *4,ENCRYPTED", pem))

@@ -26,6 +26,7 @@ _TICK_SECONDS = 0.02
 _MAX_ENTRIES_READ = 256
 
 Signature = Tuple[int, ...]
+
 # Short of each system's limit by enough for OpenSSL to add the name of a directory's entry.
 _MAX_LENGTH = 240 if sys.platform == "win32" else 1000
 MAX_BYTES = 16 * 1024 * 1024
@@ -92,17 +93,23 @@ class Snapshot:
 
 Files = Dict[str, Snapshot]
 
-_latest: OrderedDict[str, Snapshot] = OrderedDict()  # Only those that could be read.
+_NEVER_SEEN = Snapshot("", None)
+_latest: OrderedDict[str, Snapshot] = OrderedDict()  # Of the paths that could be read.
 rotations = 0  # How often a path was found to hold other content than before.
 
 
 def snapshot(path: str) -> Snapshot:
-    known = _latest.get(path)
-    if known is not None and known.is_current():
+    known = _latest.get(path, _NEVER_SEEN)
+    if known.is_current():
         return known
     if not os.path.isdir(path):
         return _take(path)
-    return single_flight(path, lambda: _take_unless_current(path))  # It can take a while.
+
+    def take_unless_taken() -> Snapshot:
+        known = _latest.get(path, _NEVER_SEEN)
+        return known if known.is_current() else _take(path)
+
+    return single_flight(path, take_unless_taken)  # Looking over a directory can take a while.
 
 
 def was_readable(path: str) -> bool:
@@ -141,43 +148,28 @@ def _signature(status: os.stat_result) -> Signature:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _take_unless_current(path: str) -> Snapshot:
-    known = _latest.get(path)
-    if known is not None and known.is_current():
-        return known
-    return _take(path)
-
-
 def _take(path: str) -> Snapshot:
     global rotations
-    started = time.monotonic()
     status = status_of(path)
-    known = _latest.get(path)
+    known = _latest.get(path, _NEVER_SEEN)
     try:
         file, written_at = _hash(path, status)
     except ContextError as problem:
-        return _with_problem(Snapshot(path, status), problem, known)
-    if known is not None and (known.signature, known.digest) == (file.signature, file.digest):
+        file = Snapshot(path, status)
+        file.problem = problem.with_traceback(None)
+        # An open connection needs no file on stock, so it outlives a file that is only unreadable.
+        file.digest = known.digest if known.signature == file.signature else repr(file.signature)
+        return file
+    if (known.signature, known.digest) == (file.signature, file.digest):
         file = known  # Requests hold it, and it need be hashed only once for all of them.
     if abs(time.time() - written_at) < _TICK_SECONDS:
         file.settled_at = time.monotonic() + _TICK_SECONDS
-    elif file.is_directory:  # On a slow file system, the look itself can take longer than that.
-        file.hashed_at = time.monotonic()
     else:
-        file.hashed_at = started
+        file.hashed_at = time.monotonic()
     with lock:
         remember(_latest, path, file, limit=4096)
-        if known is not None and known.digest != file.digest:
+        if known.digest not in ("", file.digest):
             rotations += 1
-    return file
-
-
-def _with_problem(file: Snapshot, problem: ContextError, known: Snapshot | None) -> Snapshot:
-    file.problem = problem.with_traceback(None)
-    file.digest = repr(file.signature)
-    # An open connection needs no file on stock, so it outlives a file that is only unreadable.
-    if known is not None and known.signature == file.signature:
-        file.digest = known.digest
     return file
 
 
@@ -253,22 +245,15 @@ def fixed_name(path: str, is_directory: bool) -> str | None:
         return None
     if resolved == path:
         return resolved
-    if not _is_portable(resolved):
+    # On Windows, OpenSSL looks into directories in the ANSI code page. pyOpenSSL uses UTF-8.
+    encoded = resolved.encode("ascii" if sys.platform == "win32" else "utf-8", "replace")
+    if encoded != os.fsencode(resolved) or len(encoded) > _MAX_LENGTH:
         return None
     # The kernel follows links under /proc and /dev/fd to other files than their text names.
     given, found = status_of(path), status_of(resolved)
     if given is None or found is None or not os.path.samestat(given, found):
         return None
     return resolved
-
-
-def _is_portable(name: str) -> bool:
-    encoded = os.fsencode(name)
-    if len(encoded) > _MAX_LENGTH:
-        return False
-    if sys.platform == "win32":  # OpenSSL looks into directories in the ANSI code page.
-        return name.isascii()
-    return encoded == name.encode(errors="replace")  # pyOpenSSL always encodes names as UTF-8.
 
 
 def status_of(path: str) -> os.stat_result | None:
@@ -297,7 +282,9 @@ def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
             size = opened.st_size or MAX_BYTES  # Some virtual files report no size.
             return file.read(min(size, MAX_BYTES)), opened
     except OSError as error:
-        raise unreadable(name, error) from None
+        raise_unless_about_a_file(error)
+        fix = "Check the path and its permissions, and that no other program has it locked"
+        raise BadFile(f"Cannot read {name}: {error.strerror}. {fix}.", name) from None
 
 
 def read_quickly(path: str, size: int) -> bytes | None:
@@ -322,16 +309,6 @@ def hashed_entries(directory: str) -> list[str]:
         raise_unless_about_a_file(error)
         reason = "a CA directory that cannot be listed cannot be watched"
         raise Uncacheable(reason, "Give this process permission to list it.") from None
-
-
-def unreadable(name: str, error: OSError) -> BadFile:
-    raise_unless_about_a_file(error)
-    fix = "Check the path"
-    if error.errno == errno.EACCES:
-        fix = "Give this process permission to read it"
-        if sys.platform == "win32":
-            fix += ", or close the program that has it open"
-    return BadFile(f"Cannot read {name}: {error.strerror}. {fix}.", name)
 
 
 def is_refusal(error: OSError) -> bool:

@@ -9,17 +9,15 @@ from __future__ import annotations
 import functools
 import os
 import ssl
-from typing import Any, Callable, NoReturn, Protocol
+from typing import Any, Callable, NoReturn
 
-from .files import Snapshot, digest_of, snapshot
+from .files import Snapshot, snapshot
+from .settings import ContentKey
 
 _UNSET = object()
 
 
 class SharedContextError(RuntimeError):
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-
     def __str__(self) -> str:
         return (
             f"This SSLContext is shared, so {self.args[0]} may not change it. "
@@ -28,23 +26,19 @@ class SharedContextError(RuntimeError):
 
 
 class _Record:
-    """What was written to a context. It is kept there, as `_cachedssl`."""
+    """What was written to a context. The context holds it, as `_cachedssl`."""
 
     def __init__(self, alpn: tuple[str, ...]) -> None:
         self.is_frozen = False
         self.alpn = alpn
         self.calls: dict[str, list[object]] = {}  # The last arguments of each set_ method.
-        self.ca_digests: set[str] = set()
+        self.cas: set[object] = set()  # The digests of files, and data, that add nothing.
 
     def is_repeat(self, method: str, arguments: list[object]) -> bool:
         # urllib3's own list stays accepted, so that one which configure= has set survives it.
         if method == "set_alpn_protocols" and arguments == [self.alpn]:
             return True
         return self.calls.get(method) == arguments
-
-
-class _Recorded(Protocol):
-    _cachedssl: _Record
 
 
 def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
@@ -56,10 +50,15 @@ def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
         context.set_alpn_protocols(alpn)
 
 
-def freeze(context: ssl.SSLContext, ca_digests: set[str]) -> None:
-    record: _Record = vars(context)["_cachedssl"]
-    record.ca_digests = ca_digests
+def freeze(context: ssl.SSLContext, content: ContentKey) -> None:
+    record = _record_of(context)
+    record.cas = {*content.ca_files, *content.extra_ca}
     record.is_frozen = True
+
+
+def _record_of(context: ssl.SSLContext) -> _Record:
+    record: _Record = vars(context)["_cachedssl"]
+    return record
 
 
 def is_ours(context: object) -> bool:
@@ -70,13 +69,13 @@ def is_ours(context: object) -> bool:
 # Derived when a context is built, never at import: gevent replaces the base class.
 @functools.lru_cache(maxsize=8)
 def _read_only_class(base: Any) -> type[ssl.SSLContext]:
-    def set_attribute(self: _Recorded, name: str, value: object) -> None:
-        if not self._cachedssl.is_frozen:
+    def set_attribute(self: ssl.SSLContext, name: str, value: object) -> None:
+        if not _record_of(self).is_frozen:
             base.__setattr__(self, name, value)
         elif getattr(self, name, _UNSET) != value:
             raise SharedContextError(name)
 
-    def delete_attribute(self: _Recorded, name: str) -> NoReturn:
+    def delete_attribute(self: ssl.SSLContext, name: str) -> NoReturn:
         raise SharedContextError(name)
 
     members: dict[str, object] = {"__slots__": (), "__module__": __name__}
@@ -91,8 +90,8 @@ def _read_only_class(base: Any) -> type[ssl.SSLContext]:
 
 
 def _guard(base: type, name: str) -> Callable[..., object]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> object:
-        record: _Record = self._cachedssl
+    def method(self: ssl.SSLContext, *args: Any, **kwargs: Any) -> object:
+        record = _record_of(self)
         arguments = list(map(_comparable, (*args, *kwargs.values())))
         if not record.is_frozen:
             if name.startswith("set_"):  # Never a load, whose arguments may hold a password.
@@ -112,26 +111,25 @@ def _comparable(argument: object) -> object:
 
 
 def _adds_nothing(
-    context: Any,
+    context: ssl.SSLContext,
     cafile: str | None = None,
     capath: str | None = None,
     cadata: str | bytes | None = None,
 ) -> bool:
     """Whether a frozen context already holds the CAs that somebody wants to load into it."""
-    held = context._cachedssl.ca_digests
+    held = _record_of(context).cas
     if capath is not None and snapshot(os.fsdecode(capath)).digest not in held:
         return False
     if cafile is not None:
         file = snapshot(os.fsdecode(cafile))
-        if file.digest not in held and _holds_file(context, file):
-            held.add(file.digest)
-        if file.digest not in held:
+        if file.digest not in held and not _holds_file(context, file):
             return False
+        held.add(file.digest)
     if cadata is not None:
-        digest = digest_of(cadata.encode() if isinstance(cadata, str) else bytes(cadata))
-        if digest not in held and not _holds_certificates(context, cadata=cadata):
+        data = cadata.encode() if isinstance(cadata, str) else bytes(cadata)
+        if data not in held and not _holds_certificates(context, cadata=cadata):
             return False
-        held.add(digest)
+        held.add(data)
     return (cafile, capath, cadata) != (None, None, None)
 
 

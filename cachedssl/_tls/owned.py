@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from .._locking import lock, single_flight
 from .._patches import ca_loaders
 from .._reporting import events
-from .files import Snapshot, snapshot
+from .files import snapshot
 
 # For each context: what it has loaded, and how many seconds that took.
 _held: WeakKeyDictionary[ssl.SSLContext, dict[object, float]] = WeakKeyDictionary()
@@ -44,7 +44,13 @@ def load_once(
     def load_unless_held() -> bool:
         if content in held:  # Another thread has just loaded it.
             return False
-        seconds = _load(context, file, capath, cadata)
+        name = None
+        if file is not None:
+            file.wait_until_settled()
+            name = file.name_to_load()
+        started = events.clock()
+        context.load_verify_locations(name, capath, cadata)
+        seconds = events.clock() - started
         if file is None or not file.has_changed():
             held[content] = seconds
         return True
@@ -55,19 +61,13 @@ def load_once(
         events.load_saved(held[content])
 
 
-def _load(
-    context: ssl.SSLContext, file: Snapshot | None, capath: str | None, cadata: str | bytes | None
-) -> float:
-    cafile = None
-    if file is not None:
-        file.wait_until_settled()
-        cafile = file.name_to_load()
-    started = events.clock()
-    context.load_verify_locations(cafile, capath, cadata)
-    return events.clock() - started
-
-
 class AlpnGuard:
+    """Keeps urllib3 from rewriting the owner's ALPN list under another thread's handshake.
+
+    The write frees the old list, which that thread may be copying (cpython 141012). Stock has the
+    same race, but its slow loads keep the threads apart.
+    """
+
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
         self._protocols: list[str] | None = None

@@ -1,15 +1,17 @@
-"""Loads CAs that do not come as a file which OpenSSL accepts."""
+"""Loads CAs that do not come as a file which OpenSSL accepts, and directories beside extra_ca."""
 
 from __future__ import annotations
 
 import itertools
 import os
 import re
+import ssl
 from contextlib import ExitStack, suppress
 
 from .._errors import BadFile
 from .._formats import cas, der
 from .._formats.pem import Unreadable, unbase64
+from .._formats.reader import Item
 from .._reporting.events import CALoad
 from .context import TrustStore
 from .files import MAX_BYTES, hashed_entries, read_file
@@ -43,23 +45,27 @@ def _path_to(data: bytes, stack: ExitStack) -> str | None:
 
 def load(store: TrustStore, data: bytes, name: str) -> None:
     try:
-        places = cas.certificates(data)
+        certificates = cas.certificates(data)
+        if not _try_certificates(store, certificates):
+            require_valid(certificates)
+            raise Unreadable("OpenSSL refuses its certificates. Export it again, as PEM")
     except Unreadable as cause:
         raise _bad(name, cause.about(None if name == _DATA else name)) from None
-    if _try_certificates(store, *places):
-        return
-    culprit = "its start"
-    for certificate, place in places.items():
-        if not _try_certificates(store, certificate):
-            culprit = place
-            break
-    raise _bad(name, f"OpenSSL finds no valid certificate at {culprit}. Export it again, as PEM")
 
 
-def _try_certificates(store: TrustStore, *certificates: bytes) -> bool:
+def _try_certificates(store: TrustStore, certificates: list[Item]) -> bool:
     # As PEM, because some Pythons fail on DER under OpenSSL 3.6 (cpython 151504).
-    text = b"".join(der.to_pem("CERTIFICATE", certificate) for certificate in certificates)
+    text = b"".join(der.to_pem("CERTIFICATE", item.data) for item in certificates)
     return store.try_load(text, cadata=text.decode())
+
+
+def require_valid(certificates: list[Item]) -> None:
+    scratch = TrustStore(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    for item in certificates:
+        if not _try_certificates(scratch, [item]):
+            raise Unreadable(
+                f"OpenSSL finds no valid certificate at {item.place}. Export it again, as PEM"
+            )
 
 
 def _bad(name: str, cause: object) -> BadFile:
@@ -67,7 +73,11 @@ def _bad(name: str, cause: object) -> BadFile:
 
 
 def load_entries(store: TrustStore, directory: str) -> None:
-    """Load the certificates that OpenSSL's own look-up would find there, and no others."""
+    """Load the certificates that OpenSSL's own look-up would find there, and no others.
+
+    OpenSSL looks in a directory only for a subject that it has not found elsewhere, so a root in
+    extra_ca would hide the directory's root with the same subject.
+    """
     names = set(hashed_entries(directory))
     for subject in sorted({name[:8] for name in names}):
         for number in itertools.count():  # OpenSSL stops at the first gap or unreadable entry.

@@ -42,22 +42,22 @@ class Identity(NamedTuple):
     cert: Source
     key: Source | None = None
     password: bytes | None = None
-    is_any_format: bool = False  # It comes from a ClientCert. Otherwise it is PEM files.
+    is_any_format: bool = False  # True for a ClientCert, and False for plain PEM files.
 
     def __repr__(self) -> str:
 
-        return quoted(self.cert) if isinstance(self.cert, str) else "from memory"
+        return _name_of(self.cert)
 
 
 class ContentKey(NamedTuple):
     """TLSSettings, with a digest in place of each path and secret."""
 
     verify_mode: ssl.VerifyMode
-    ca_files: tuple[str, ...]
-    extra_ca: tuple[Source, ...]  # Data stays as it is, so that it never equals a file.
+    ca_files: tuple[object, ...]
+    extra_ca: tuple[object, ...]
     identity: tuple[object, ...] | None
     configure: Configurer | None
-    system_store: tuple[str, ...]
+    system_store: tuple[object, ...]
     ca_data: str | bytes | None
     versions: tuple[object, ...]
 
@@ -111,7 +111,7 @@ class TLSSettings(NamedTuple):
         return quoted(path)
 
     def _sources(self) -> list[tuple[Source | None, str]]:
-        """Each with what stock requests calls it when it is missing."""
+        """Each source, with what stock requests calls it when it is missing."""
         sources: list[tuple[Source | None, str]] = []
         for source in self.ca_paths + self.extra_ca:
             sources.append((source, "a suitable TLS CA certificate bundle"))
@@ -121,24 +121,21 @@ class TLSSettings(NamedTuple):
         return sources
 
     def key(self, files: Files) -> ContentKey:
-        def digest(source: Source | None) -> str:
-            if source is None:
-                return ""
-            if isinstance(source, bytes):
-                return digest_of(source)
-            return files[source].digest
+        def digest(source: Source | None) -> str | bytes | None:
+            """Data stays as it is, so that it never equals a file."""
+            return files[source].digest if isinstance(source, str) else source
 
-        def digest_or_data(source: Source) -> Source:
-            return source if isinstance(source, bytes) else digest(source)
+        def secret_digest(source: Source | None) -> object:
+            return digest_of(source) if isinstance(source, bytes) else digest(source)
 
         identity = None
         if self.identity is not None:
             cert, key, password, is_any_format = self.identity
-            identity = (digest(cert), digest(key), digest(password), is_any_format)
+            identity = (*map(secret_digest, (cert, key, password)), is_any_format)
         return ContentKey(
             verify_mode=self.verify_mode,
             ca_files=tuple(map(digest, self.ca_paths)),
-            extra_ca=tuple(map(digest_or_data, self.extra_ca)),
+            extra_ca=tuple(map(digest, self.extra_ca)),
             identity=identity,
             configure=self.configure,
             system_store=tuple(map(digest, self.system_store)),
@@ -148,11 +145,9 @@ class TLSSettings(NamedTuple):
 
     def __repr__(self) -> str:
 
-        names = []
-        for source in self.ca_paths + self.extra_ca:
-            names.append(quoted(source) if isinstance(source, str) else "CAs from memory")
+        names = list(map(_name_of, self.ca_paths + self.extra_ca))
         if self.ca_data:
-            names.append("CAs from memory")
+            names.append("from memory")
         if self.system_store:
             names.append("the system store")
         trust = " + ".join(names) or "no CA"
@@ -177,6 +172,10 @@ def may_be_shown(text: str) -> bool:
         or os.path.lexists(bare)
         or bool(re.fullmatch(_CERTIFICATE_FILE, bare))
     )
+
+
+def _name_of(source: Source) -> str:
+    return quoted(source) if isinstance(source, str) else "from memory"
 
 
 def quoted(path: str) -> str:

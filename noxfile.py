@@ -21,7 +21,14 @@ MATRIX = [
     ("3.14t", "", ""),
     ("pypy3.9", "", ""),
 ]
-PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
+PYTEST = [
+    "-m",
+    "pytest",
+    "-q",
+    "-p",
+    "no:cacheprovider",
+    "--numprocesses=0",
+]  # CI runs three at once.
 
 
 def cell(python, requests, urllib3):

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 import ssl
@@ -18,6 +19,11 @@ from .servers import ConnectProxy, Origin, Server, SocksProxy
 from .support import ROOT, collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
 
 pytest.register_assert_rewrite("tests.clients")
+
+
+def pytest_collection_finish():
+    if hasattr(gc, "freeze"):  # Or each collection would go through all of pytest's objects.
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True)

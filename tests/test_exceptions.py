@@ -3,7 +3,6 @@
 import os
 import pickle
 import socket
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -48,13 +47,13 @@ def no_free_descriptor():
 @pytest.mark.parametrize("form", ["file", "directory"])
 @pytest.mark.parametrize("options", [{}, {"share_connections": True}, {"configure": tls_1_2}])
 @needs_posix
-def test_without_a_free_descriptor(options, form, server, serve, ca, bundle, hashed):
+def test_without_a_free_descriptor(options, form, server, serve, ca, bundle, hashed, monkeypatch):
     verify, elsewhere = bundle if form == "file" else hashed(ca), serve()
 
     def check():
         with cachedssl.Session(**options) as session:
             first = session.get(server.url, verify=verify).json()["connection"]
-            time.sleep(1.05)  # It is time to hash the file again.
+            monkeypatch.setattr("cachedssl._tls.files._RECHECK_SECONDS", 0)  # Time to hash again.
             with no_free_descriptor():
                 warm = session.get(server.url, verify=verify).json()["connection"]
                 cold = outcome(session.get, elsewhere.url, verify=verify)

@@ -17,7 +17,6 @@ EXTRA_PACKAGES = [
     "colorama",  # pip reads markers for this system, so it misses these two.
     "win_inet_pton",
     "cryptography==42.0.8",  # Later ones need a DLL that Wine 8 lacks.
-    "pytest-xdist",
 ]
 # Wine's server outlives its last program, and would keep the namespace and our pipe open.
 THEN_STOP_WINE = 'wine "$@"; status=$?; wineserver --kill; wineserver --wait; exit $status'

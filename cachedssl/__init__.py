@@ -14,6 +14,7 @@ __all__ = [
     "is_installed",
     "report",
     "uninstall",
+    "warm_up",
 ]
 
 _MODULES = {
@@ -29,12 +30,13 @@ _MODULES = {
     "is_installed": "._install",
     "report": "._report",
     "uninstall": "._install",
+    "warm_up": "._context",
 }
 
 TYPE_CHECKING = False  # Importing typing for this would slow down `python -m cachedssl`.
 if TYPE_CHECKING:
     from ._adapter import CachedSSLAdapter, Session
-    from ._context import cache_clear, cache_info, get_context
+    from ._context import cache_clear, cache_info, get_context, warm_up
     from ._install import install, is_installed, uninstall
     from ._options import ClientCert
     from ._report import Report, report

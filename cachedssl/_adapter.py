@@ -128,9 +128,13 @@ class CachedSSLAdapter(HTTPAdapter):
         verified = _verified.get()
         if verified is not None:
             verified.append(_proof(self, cert))
+        binder = self._cachedssl_binder
         if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
-            _adopt_pool(conn, self._cachedssl_binder.options, _compat.manager_of(self))
-        self._cachedssl_binder.cert_verify(self, super().cert_verify, conn, url, verify, cert)
+            if not binder.is_on and not isinstance(cert, ClientCert):
+                super().cert_verify(conn, url, verify, cert)  # type: ignore[arg-type]
+                return
+            _adopt_pool(conn, binder.options, _compat.manager_of(self))
+        binder.cert_verify(self, super().cert_verify, conn, url, verify, cert)
 
     def close(self) -> None:
         queues.close_idle_connections(_compat.manager_of(self))
@@ -150,10 +154,10 @@ class _Manager(_AnyManager):
 
 
 def _adopt_manager(adapter: CachedSSLAdapter, manager: object) -> None:
-    if isinstance(manager, PoolManager) and not isinstance(manager, _Manager):
+    binder = adapter._cachedssl_binder
+    if binder.is_on and isinstance(manager, PoolManager) and not isinstance(manager, _Manager):
         main = _compat.manager_of(adapter) or manager
-        options = adapter._cachedssl_binder.options
-        vars(manager).update(_cachedssl_options=options, _cachedssl_main=weakref.ref(main))
+        vars(manager).update(_cachedssl_options=binder.options, _cachedssl_main=weakref.ref(main))
         mix_in(manager, _Manager)
 
 

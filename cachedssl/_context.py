@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import os
 import ssl
+from contextlib import contextmanager
+from typing import Iterator
 
 from requests.exceptions import SSLError
 
 from . import _compat
-from ._connection.choose import Urllib3Builder, builder_for, require_stock_urllib3
+from ._connection.choose import (
+    Urllib3Builder,
+    builder_for,
+    require_shareable,
+    require_stock_urllib3,
+)
 from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
-from ._install import close_shared_connections
-from ._options import ExtraCA, check_options
-from ._reporting import events
+from ._install import cache_in_force, close_shared_connections
+from ._options import ExtraCA, Options, check_options
+from ._reporting import counts, events
 from ._request.verify import Cert, Verify, settings_for
+from ._switch import is_disabled
 from ._tls.cache import CacheInfo, ContextCache, default_cache
 from ._tls.settings import Configure, TLSSettings
 
@@ -41,11 +49,62 @@ def get_context(
 
     It checks host names unless `verify` is false. Call again to see rotated files.
     """
+    options = check_options(cache=cache, extra_ca=extra_ca, configure=configure)
+    with _as_requests_raises():
+        settings, for_adapter = _for_adapter(options, verify, cert)
+        environment = for_adapter.environment
+        if not environment.is_standard:
+            raise replaced_by(environment.context_class)
+        # Other clients leave names to OpenSSL, and httpx sets this ALPN list if urllib3 does not.
+        for_caller = Urllib3Builder(
+            environment._replace(alpn=environment.alpn or ("http/1.1",)),
+            check_hostname=settings.verify_mode != ssl.CERT_NONE,
+        )
+        try:
+            if for_caller != for_adapter:
+                options.cache._get(settings, for_adapter, may_repair=True)
+            return options.cache._get(settings, for_caller, may_repair=True).cached.context
+        except Unshareable as reason:
+            events.not_cached(reason, "get_context")
+            return for_caller.build_uncached(settings)
+
+
+def warm_up(verify: Verify = True) -> None:
+    """Load now what requests would load for `verify`, as before a fork. It makes no connection.
+
+    With `other_clients`, also load the default CAs of each covered library that is imported.
+    """
+    if is_disabled():
+        return
+    cache = cache_in_force()
+    with _as_requests_raises():
+        try:
+            settings, builder = _for_adapter(Options(cache), verify, None)
+            require_shareable(builder.environment)
+            cache._get(settings, builder, may_repair=builder.environment.is_standard)
+        except Uncacheable as reason:
+            events.not_cached(reason, "warm_up")
+    if counts.covers_other_clients:
+        from . import _clients
+
+        _clients.warm_up(verify)
+
+
+def _for_adapter(
+    options: Options, verify: Verify, cert: Cert
+) -> tuple[TLSSettings, Urllib3Builder]:
+    """What a connection of requests.get would ask the cache for."""
     if verify is True or verify is None:
         verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
-    options = check_options(cache=cache, extra_ca=extra_ca, configure=configure)
+    settings, environment = settings_for(options, verify, cert), _compat.current_environment()
+    require_stock_urllib3(environment)
+    return settings, builder_for(environment, settings.verify_mode, owner=None)
+
+
+@contextmanager
+def _as_requests_raises() -> Iterator[None]:
     try:
-        return _context_for(settings_for(options, verify, cert), options.cache)
+        yield
     except MissingFile as error:
         raise OSError(str(error)) from None
     except Uncacheable as error:
@@ -54,23 +113,3 @@ def get_context(
         raise SSLError(f"cachedssl has no context to share: {error}.") from None
     except ContextError as error:
         raise SSLError(str(error)) from error.__cause__
-
-
-def _context_for(settings: TLSSettings, cache: ContextCache) -> ssl.SSLContext:
-    environment = _compat.current_environment()
-    require_stock_urllib3(environment)
-    if not environment.is_standard:
-        raise replaced_by(environment.context_class)
-    for_adapter = builder_for(environment, settings.verify_mode, owner=None)
-    # Other clients leave names to OpenSSL, and httpx offers this ALPN list whatever urllib3 does.
-    for_caller = Urllib3Builder(
-        environment._replace(alpn=environment.alpn or ("http/1.1",)),
-        check_hostname=settings.verify_mode != ssl.CERT_NONE,
-    )
-    try:
-        if for_caller != for_adapter:
-            cache._get(settings, for_adapter, may_repair=True)
-        return cache._get(settings, for_caller, may_repair=True).cached.context
-    except Unshareable as reason:
-        events.not_cached(reason, "get_context")
-        return for_caller.build_uncached(settings)

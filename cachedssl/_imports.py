@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,8 +23,11 @@ class ImportWatcher:
         self._asking: set[str] = set()  # Another finder of this kind may ask us in turn.
 
     def start(self) -> None:
+        """Also calls back for each module that the program has imported already."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
+        for name in filter(sys.modules.get, self._names):
+            self._after_import(import_module(name))  # Another thread may still be importing it.
 
     def stop(self) -> None:
         # A new list, since an import in another thread may be going through the old one.
@@ -37,9 +41,7 @@ class ImportWatcher:
             spec = _ask_the_others(name, path, target)
         finally:
             self._asking.discard(name)
-        if spec is None or not hasattr(spec.loader, "exec_module"):
-            return spec
-        if "." in name or spec.submodule_search_locations:  # Not a program's own requests.py.
+        if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader, self._after_import)  # type: ignore[assignment]
         return spec
 

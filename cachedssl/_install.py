@@ -21,7 +21,8 @@ from ._reporting import counts
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import Cert, RequestBinder, Verify
-from ._tls.cache import ContextCache
+from ._switch import is_disabled
+from ._tls.cache import ContextCache, default_cache
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
@@ -35,6 +36,9 @@ class _Installation:
         self.binder = binder_for(options, __name__)
         self.choose = functools.partial(choose, options.cache)
         self.holders = 0
+
+    def __repr__(self) -> str:
+        return f"install({self.options!r}, other_clients={self.other_clients})"
 
 
 _own: _Installation | None = None  # The program's own, from install().
@@ -63,20 +67,20 @@ def install(
         share_tunnels=share_tunnels,
         max_age=max_age,
     )
+    hold = ExitStack()
+    if is_disabled():
+        return hold
     installation = _Installation(options, bool(other_clients))
     with lock:
         if _own is not None:
             if (_own.options, _own.other_clients) == (options, installation.other_clients):
                 installation = _own
             elif is_installed():
-                raise RuntimeError(
-                    f"cachedssl is already installed with conflicting options: {_own.options!r}, "
-                    f"other_clients={_own.other_clients}. Call uninstall() first."
-                )
+                conflict = f"cachedssl is already installed with conflicting options: {_own!r}"
+                raise RuntimeError(f"{conflict}. Call uninstall() first.")
         installation.holders += 1
         _switch_to(installation, _launcher)
     _switch_other_clients()
-    hold = ExitStack()
     hold.callback(_release, installation)
     return hold
 
@@ -118,6 +122,7 @@ def is_installed() -> bool:
 def _switch_to(own: _Installation | None, launcher: _Installation | None) -> None:
     global _own, _launcher, _current
     _own, _launcher, _current = own, launcher, own or launcher
+    counts.own_installation = own
     hooks, adapter_class = [], _compat.adapter_class()
     if not _compat.URLLIB3_FUTURE:
         hooks.append(Hook(HTTPSConnection, "connect", _wrap_connect))
@@ -176,8 +181,13 @@ def _wrap_close(original: Function) -> Function:
     return hook
 
 
+def cache_in_force() -> ContextCache:
+    installation = _current
+    return default_cache if installation is None else installation.options.cache
+
+
 def binder_for(options: Options, module: str) -> RequestBinder:
-    if not options.share_connections:
+    if not options.share_connections or is_disabled():
         return RequestBinder(options, Pool, module)
 
     from ._sharing.pool import SharingPool

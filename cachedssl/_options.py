@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Sequence, Tuple, Union
 
 from ._errors import cannot_apply, requests_ssl_error
+from ._switch import is_disabled
 from ._tls.cache import ContextCache, default_cache
 from ._tls.settings import Configure, Configurer, Identity, Source, may_be_shown
 
@@ -80,6 +81,8 @@ class ClientCert(_AcceptedAsCert):
             "the request does not go through cachedssl. "
             "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme"
         )
+        if is_disabled():
+            reason = "CACHEDSSL_DISABLE has turned install() off. Use cachedssl.Session() for it"
         raise requests_ssl_error(cannot_apply("ClientCert", reason))
 
     def __iter__(self) -> NoReturn:

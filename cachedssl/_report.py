@@ -9,11 +9,25 @@ from ._locking import lock
 from ._reporting import counts
 from ._reporting.counts import Bypass as Bypass  # Stored reports name these in this module.
 from ._reporting.counts import Repeat as Repeat
+from ._reporting.counts import many
+from ._switch import is_disabled
 
 # No dataclass, and no import that could make one: this module can be imported at exit, where
 # running generated code makes the interpreter forget that it has to die of Ctrl-C.
 
+_FIGURES = (
+    *("loads", "loads_saved", "seconds_saved", "connections_reused"),
+    *("evictions", "reloads", "forks"),
+)
 _OTHER_CLIENTS = ("botocore", "httpx", "httpx2")
+_IS_OFF = "CACHEDSSL_DISABLE has turned it off."
+_SAW_NOTHING = (
+    "It saw no HTTPS connection in this process. The work may be in child processes: "
+    "--children covers them, and --verbose shows what each one saves."
+)
+_SCOPE = (
+    "This report sees only the libraries that cachedssl covers. --trace-loads finds every load."
+)
 
 
 class Report(SimpleNamespace):
@@ -33,20 +47,17 @@ class Report(SimpleNamespace):
     forks = 0
 
     def __str__(self) -> str:
-        headline = (
-            f"cachedssl: {_many(self.loads, 'CA load')}, {self.loads_saved:,} saved "
-            f"(an estimated {self.seconds_saved:.2f} s of CPU)"
-        )
-        lines = [headline, *self._summary(), *self._findings(), *self._blind_spots()]
+        headline = counts.headline(self.loads, self.loads_saved, self.seconds_saved)
+        lines = [headline, *self._summary(), *self._findings(), *self._blind_spots(), _SCOPE]
         return "\n  ".join(lines)
 
     def _summary(self) -> list[str]:
         if self.connections_reused:
-            return [f"Connections were reused {_many(self.connections_reused, 'time')}."]
+            return [f"Connections were reused {many(self.connections_reused, 'time')}."]
         if any((self.loads_saved, self.bypassed, self.reloads, self.repeated)):
             return []
         if not self.loads:
-            return ["It saw no HTTPS connection from requests or urllib3 in this process."]
+            return [_IS_OFF if is_disabled() else _SAW_NOTHING]
         if self.loads > 1 or self._blind_spots():
             return []
         return ["There was nothing to save in what it saw: only one connection needed a load."]
@@ -55,16 +66,16 @@ class Report(SimpleNamespace):
         lines = []
         if self.reloads:
             lines.append(
-                f"The cache is too small: {_many(self.evictions, 'eviction')} caused "
-                f"{_many(self.reloads, 'load')}. Pass cache=ContextCache(maxsize=...) with room "
-                "for every bundle and client certificate in use."
+                f"The cache is too small: {many(self.evictions, 'eviction')} caused "
+                f"{many(self.reloads, 'load')}. Give --cache-size or ContextCache(maxsize=...) "
+                "room for every bundle and client certificate in use."
             )
         for difference, repeat in self.repeated.items():
-            times = _many(repeat.count, "more time")
+            times = many(repeat.count, "more time")
             lines.append(f"The same CAs were loaded {times}: {difference}. {repeat.remedy}")
         for reason, bypass in self.bypassed.items():
             details = filter(None, (bypass.source, bypass.host))
-            times = _many(bypass.count, "time")
+            times = many(bypass.count, "time")
             lines.append(f"{reason} ({times}; {', '.join(details)}). {bypass.remedy}")
         for path in self.repaired:
             lines.append(f"{path} was repaired in memory. Plain requests would refuse it.")
@@ -80,37 +91,22 @@ class Report(SimpleNamespace):
             )
         if self.forks:
             lines.append(
-                f"This process forked {_many(self.forks, 'time')}, and the children's work is not "
-                "counted here. Call cachedssl.report() in a child to see it."
+                f"This process forked {many(self.forks, 'time')}, and the children's work is not "
+                "counted here. Use --verbose, or call cachedssl.report() in a child."
             )
         return lines
 
 
 def report() -> Report:
     """A snapshot for the whole process, over every cache. Print it to read it."""
-    result = Report(
-        loads=0,
-        loads_saved=0,
-        seconds_saved=0.0,
-        connections_reused=0,
-        evictions=0,
-        reloads=0,
-        forks=0,
-    )
     with lock:
-        vars(result).update(counts.totals)
+        result = Report(**{name: counts.totals[name] for name in _FIGURES})
         bypasses, repeats = list(counts.bypasses.items()), list(counts.repeats.items())
         result.repaired = tuple(counts.repaired)
+    result.seconds_saved = float(result.seconds_saved)
     result.bypassed = {reason: Bypass(**vars(bypass)) for reason, bypass in bypasses}
-    result.repeated = {}
-    for difference, repeat in repeats:
-        if repeat.count > 1:  # Two contexts for one bundle are no pattern yet.
-            result.repeated[difference] = Repeat(**vars(repeat))
-    result.not_covered = ()
-    if not counts.covers_other_clients:
-        result.not_covered = tuple(name for name in _OTHER_CLIENTS if sys.modules.get(name))
+    # Two contexts for one bundle are no pattern yet.
+    result.repeated = {why: Repeat(**vars(repeat)) for why, repeat in repeats if repeat.count > 1}
+    uncovered = () if counts.covers_other_clients else _OTHER_CLIENTS
+    result.not_covered = tuple(filter(sys.modules.get, uncovered))
     return result
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -29,7 +29,9 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _clean_process(request, monkeypatch):
     for name in list(os.environ):
-        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith("SSL"):
+        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith(
+            ("SSL", "CACHEDSSL_")
+        ):
             monkeypatch.delenv(name)
     yield
     cachedssl.uninstall()

@@ -273,7 +273,9 @@ def pool_of(adapter, url, verify):
 
 
 def said(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == "cachedssl"]
+    """Apart from a process's progress, which depends on the tests that ran before."""
+    lines = [record.getMessage() for record in caplog.records if record.name == "cachedssl"]
+    return [line for line in lines if not line.startswith("[process ")]
 
 
 def outcome(action, *args, **kwargs):

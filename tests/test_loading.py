@@ -20,6 +20,7 @@ from .support import (
     needs_posix,
     pem,
     run_python,
+    said,
     together,
     trusts,
     unverified,
@@ -225,7 +226,7 @@ def test_the_log_says_what_why_and_how_long(session, server, bundle, ca, caplog)
     session.get(server.url, verify=bundle)
     Path(bundle).write_bytes(pem(ca) * 2)
     session.get(server.url, verify=bundle)
-    first, second = (r.getMessage() for r in caplog.records if r.name == "cachedssl")
+    first, second = said(caplog)
     assert first.startswith(f"Loaded {bundle} in ")
     assert first.endswith(" ms: first use")
     assert second.endswith(" ms: a file changed")

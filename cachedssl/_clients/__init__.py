@@ -6,7 +6,6 @@ This file imports neither ssl nor a library, so the launcher can use it above ge
 from __future__ import annotations
 
 import importlib
-import sys
 from types import ModuleType
 
 from .. import _errors  # noqa: F401  Now, so that a host which unloads later modules keeps one copy.
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from .._patches import Hook
     from .._tls.cache import ContextCache
 
-# The module of ours that has `hooks` for each of theirs.
+# The module of ours that has `hooks` and `warm_up` for each of theirs.
 _LIBRARIES = {
     "botocore.httpsession": "botocore",
     "http.client": "http_client",
@@ -35,9 +34,6 @@ def turn_on(cache: ContextCache | None) -> None:
     state.cache = cache
     state.is_on = counts.covers_other_clients = True
     _watcher.start()
-    for name in _LIBRARIES:
-        if sys.modules.get(name) is not None:
-            _add_hooks(importlib.import_module(name))  # Another thread may still be importing it.
 
 
 def turn_off() -> None:
@@ -49,11 +45,20 @@ def turn_off() -> None:
             hook.remove()
 
 
+def warm_up(verify: object) -> None:
+    for name, hooks in list(_hooks.items()):
+        if hooks:
+            _ours_for(name).warm_up(importlib.import_module(name), verify)
+
+
+def _ours_for(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{_LIBRARIES[name]}")
+
+
 def _add_hooks(module: ModuleType) -> None:
     if not state.is_on:
         return
-    ours = importlib.import_module(f"{__name__}.{_LIBRARIES[module.__name__]}")
-    hooks = _hooks[module.__name__] = ours.hooks(module)
+    hooks = _hooks[module.__name__] = _ours_for(module.__name__).hooks(module)
     for hook in hooks:
         hook.add()
 

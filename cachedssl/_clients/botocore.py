@@ -35,6 +35,17 @@ def hooks(module: ModuleType) -> list[Hook]:
     return [Hook(session, "_get_ssl_context", _wrap)]
 
 
+def warm_up(module: ModuleType, verify: Any) -> None:
+    """The bundle that a client would choose, and `verify` too if that is a path."""
+    configured = import_module("botocore.session").get_session().get_config_variable("ca_bundle")
+    bundles = {configured or os.environ.get("REQUESTS_CA_BUNDLE") or module.get_cert_path(True)}
+    if isinstance(verify, (str, os.PathLike)):
+        bundles.add(verify)
+    for bundle in filter(os.path.isfile, bundles):
+        context = module.URLLib3Session()._get_ssl_context()
+        context.load_verify_locations(bundle)
+
+
 def _wrap(original: Function) -> Function:
     def hook(self: Any) -> object:
         if not state.is_on:

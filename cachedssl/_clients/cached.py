@@ -11,7 +11,8 @@ from typing import Callable, NamedTuple
 
 from .._errors import BadFile, Uncacheable, Unshareable
 from .._patches import Function, bind
-from .._reporting.events import CALoad, clock
+from .._reporting.counts import clock
+from .._reporting.events import CALoad
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
 from .._tls.context import (

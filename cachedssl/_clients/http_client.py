@@ -32,6 +32,10 @@ def hooks(module: ModuleType) -> list[Hook]:
     return []
 
 
+def warm_up(module: ModuleType, verify: object) -> None:
+    module.HTTPSConnection("host.invalid")  # The object connects only for a request.
+
+
 def _wrap_factory(module: ModuleType, original: Function) -> Function:
     def hook(http_version: int) -> object:
         if not state.is_on or _loads_nothing(module):

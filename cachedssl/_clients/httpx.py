@@ -47,6 +47,10 @@ def hooks(package: ModuleType) -> list[Hook]:
     return found
 
 
+def warm_up(package: ModuleType, verify: object) -> None:
+    package.HTTPTransport().close()
+
+
 def _wrap(package: str, original: Function) -> Function:
     def hook(self: object, *args: Any, **kwargs: Any) -> None:
         verify = args[0] if args else kwargs.get("verify", True)

@@ -93,7 +93,7 @@ class _Chooser:
     def for_arguments(self) -> ConnectOverrides:
         """An adapter that manages TLS has set the connection up, or urllib3 is used directly."""
         conn = self._conn
-        _require_shareable(self._environment)
+        require_shareable(self._environment)
         if conn.ssl_context is None:
             overrides = self._load(_read_settings(conn, self._environment), conn)
         else:
@@ -117,7 +117,7 @@ class _Chooser:
         builder = builder_for(self._environment, settings.verify_mode, owner)
         lookup = None
         try:
-            _require_shareable(self._environment)
+            require_shareable(self._environment)
             settings = with_system_store(settings, self._environment)
             lookup = self._cache._get(settings, builder, self._may_repair)
             context = lookup.cached.context
@@ -244,7 +244,7 @@ def require_stock_urllib3(environment: TLSEnvironment) -> None:
         raise Uncacheable(reason, REMOVE_THE_PATCH, is_process_wide=True)
 
 
-def _require_shareable(environment: TLSEnvironment) -> None:
+def require_shareable(environment: TLSEnvironment) -> None:
     if not _compat.is_shareable(environment.context_class):
         module = environment.context_class.__module__
         reason = f"{module} has replaced SSLContext with a class that is unsafe to share"

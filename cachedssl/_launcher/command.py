@@ -7,52 +7,63 @@ import sys
 
 from .. import __version__
 from . import program
-from .start import start
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
+from .start import options_in, start, take_option
 
 # Not argparse: a module imported here would hide the program's own module of that name.
 _USAGE = "usage: python -m cachedssl [options] (script | command | -m module | -c code) [args...]"
 _HELP = f"""{_USAGE}
 
 Run a Python program so that requests and urllib3 load each CA bundle once.
-A command is a Python script on PATH, such as celery or gunicorn.
+A command is a Python script on PATH, such as celery or gunicorn, or this `python`.
 
 options:
   --other-clients      also cache for botocore, httpx, http.client and urlopen
   --share-connections  also keep connections alive between Sessions
   --children           also cover children that start this Python anew
+  --cache-size N       keep up to N contexts, in place of 64
+  --verbose            each process says on stderr that it caches, and what it saves
   --report             at exit, print what was saved to stderr
+  --trace-loads        at exit, print each line of code that loaded CAs, in any library
   -m module            run a module, as `python -m` does
   -c code              run this code, as `python -c` does
   --version            print cachedssl's version and exit
   -h, --help           print this text and exit
 
 Everything after the script, command, module or code goes to the program.
-Children made with fork are always covered."""
-_FLAGS = ("--other-clients", "--share-connections", "--children", "--report")
+Children made with fork are always covered.
+CACHEDSSL_OPTIONS may hold options too, and CACHEDSSL_DISABLE=1 turns the caching off."""
+_ANSWERS = {"-h": _HELP, "--help": _HELP, "--version": f"cachedssl {__version__}"}
 _RUNNERS = {"-m": program.run_module, "-c": program.run_code, "--": program.run_script}
-_SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
-    flags = set()
-    while arguments and arguments[0] in _FLAGS:
-        flags.add(arguments.pop(0))
-    if arguments[:1] in (["-h"], ["--help"]):
-        print(_HELP)
+    arguments, options = sys.argv[1:], {}
+    while arguments and arguments[0].startswith("--") and arguments[0] not in ("--", *_ANSWERS):
+        try:
+            options.update(take_option(arguments))
+        except ValueError as problem:
+            program.fail(str(problem))
+    if arguments and arguments[0] in _ANSWERS:
+        print(_ANSWERS[arguments[0]])
         return
-    if arguments[:1] == ["--version"]:
-        print(f"cachedssl {__version__}")
-        return
+    if arguments and program.is_this_python(arguments[0]):
+        arguments = _after_python(sys.argv[1 : -len(arguments)], arguments[1:])
     kind, target, *rest = _with_kind_first(arguments)
-    if "--children" in flags:
-        cover_children(frozenset(flags))
-    start(frozenset(flags))
+    start({**options_in("CACHEDSSL_OPTIONS"), **options})
     program.run(_RUNNERS[kind], target, rest)
+
+
+def _after_python(ours: list[str], arguments: list[str]) -> list[str]:
+    """Python's own options, such as -u, work only as it starts. So with those it starts again."""
+    pythons: list[str] = []
+    while arguments and arguments[0].startswith("-") and arguments[0][:2] not in _RUNNERS:
+        size = 2 if arguments[0] in ("-W", "-X") else 1
+        pythons, arguments = pythons + arguments[:size], arguments[size:]
+    if not pythons:
+        return arguments
+    if sys.platform == "win32":  # There, a process cannot be replaced.
+        program.fail(f"put Python's options first: python {' '.join(pythons)} -m cachedssl ...")
+    os.execv(sys.executable, [sys.executable, *pythons, "-m", "cachedssl", *ours, *arguments])
 
 
 def _with_kind_first(arguments: list[str]) -> list[str]:
@@ -61,26 +72,9 @@ def _with_kind_first(arguments: list[str]) -> list[str]:
     if first in _RUNNERS and rest:
         return arguments
     if not first or first in _RUNNERS:
-        _fail("name a script, a command, a module or code")
+        program.fail(f"name a script, a command, a module or code\n{_USAGE}")
     if first.startswith(("-m", "-c")):
         return [first[:2], first[2:], *rest]
     if first.startswith("-"):
-        _fail(f"no option {first}")
+        program.fail(f"no option {first}")
     return ["--", *arguments]
-
-
-def _fail(problem: str) -> NoReturn:
-    print(f"{_USAGE}\npython -m cachedssl: error: {problem}", file=sys.stderr)
-    sys.exit(2)
-
-
-def cover_children(flags: frozenset[str]) -> None:
-    if os.pathsep in _SITE:
-        sys.exit(f"cachedssl: --children cannot put {_SITE} on PYTHONPATH: it has a {os.pathsep!r}")
-    inherited = os.environ.get("PYTHONPATH")
-    if not inherited:
-        os.environ["PYTHONPATH"] = _SITE
-    elif _SITE not in inherited.split(os.pathsep):
-        os.environ["PYTHONPATH"] = _SITE + os.pathsep + inherited
-    os.environ["CACHEDSSL_FLAGS"] = " ".join(sorted(flags))
-    os.environ["CACHEDSSL_PYTHON"] = ascii((os.path.realpath(sys.prefix), sys.version))

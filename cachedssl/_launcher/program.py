@@ -11,7 +11,7 @@ from types import ModuleType, TracebackType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable
+    from typing import Callable, NoReturn
 
 _HERE = os.path.dirname(__file__)
 # As far as a script's first lines say what runs it. pip's can start with a line for the shell.
@@ -132,6 +132,31 @@ def _hide_our_frames(error: BaseException) -> None:
     sys.excepthook = excepthook
 
 
+def is_this_python(target: str) -> bool:
+    """Exits if `target` names another interpreter, which need not have cachedssl."""
+    is_named_so = os.path.basename(target).lower().rstrip("0123456789.ext") in ("python", "pypy")
+    if not is_named_so or not (os.path.dirname(target) or _may_be_a_command(target)):
+        return False
+
+    import shutil
+
+    path = shutil.which(target)
+    if path is not None and _interpreter(path) != _interpreter(sys.executable):
+        fail(f"{path} is not {sys.executable}, which runs cachedssl. Use: {target} -m cachedssl")
+    return path is not None
+
+
+def _interpreter(path: str) -> tuple[str, str]:
+    """Virtual environments link to one program, and differ in their pyvenv.cfg."""
+    config = os.path.realpath(os.path.join(os.path.dirname(path), "..", "pyvenv.cfg"))
+    return os.path.realpath(path), config if os.path.exists(config) else ""
+
+
+def fail(problem: str) -> NoReturn:
+    print(f"python -m cachedssl: error: {problem}", file=sys.stderr)
+    sys.exit(2)
+
+
 def find_command(name: str) -> str | None:
     """The command's path, or None if there is none. Exits if it is not written in Python."""
     import shutil
@@ -143,8 +168,7 @@ def find_command(name: str) -> str | None:
     behind_shim = shutil.which(name, path=sysconfig.get_path("scripts"))  # As pyenv has them.
     if behind_shim is not None and _is_python(behind_shim):
         return behind_shim
-    print(f"python -m cachedssl: error: {path} is not a Python script", file=sys.stderr)
-    sys.exit(2)
+    fail(f"{path} is not a Python script")
 
 
 def _is_python(path: str) -> bool:

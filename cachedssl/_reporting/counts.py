@@ -1,8 +1,11 @@
-"""The figures behind report(). It imports next to nothing, since that can happen at exit."""
+"""The figures behind report(). This file imports next to nothing: the launcher starts with it."""
 
 from __future__ import annotations
 
+import sys
+import time
 from collections import OrderedDict, defaultdict
+from contextlib import suppress
 from types import SimpleNamespace
 
 from .._locking import at_fork, lock, remember
@@ -34,7 +37,35 @@ totals: defaultdict[str, float] = defaultdict(int)
 bypasses: OrderedDict[str, Bypass] = OrderedDict()
 repeats: OrderedDict[str, Repeat] = OrderedDict()
 repaired: OrderedDict[str, None] = OrderedDict()  # Paths.
+
+# What is in force, as install() and the launcher have said.
 covers_other_clients = False
+own_installation: object = None
+launcher_options = ""
+is_verbose = False
+
+
+def clock() -> float:
+    """CPU time. Elapsed time would also count the turns of other threads."""
+    return time.thread_time() if hasattr(time, "thread_time") else time.process_time()
+
+
+def headline(loads: float, saved: float, seconds: float) -> str:
+    estimate = f"an estimated {seconds:.2f} s of CPU"
+    return f"cachedssl: {many(loads, 'CA load')}, {saved:,} saved ({estimate})"
+
+
+def many(count: float, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def print_to_stderr(text: str) -> None:
+    """In one write, since worker processes share the stream. A program may have closed its own."""
+    for stream in filter(None, (sys.stderr, sys.__stderr__)):
+        with suppress(OSError, ValueError):
+            stream.write(text + "\n")
+            stream.flush()
+            return
 
 
 def add(**amounts: float) -> None:

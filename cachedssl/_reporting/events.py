@@ -12,7 +12,6 @@ import logging
 import os
 import re
 import ssl
-import time
 from collections import OrderedDict
 from contextlib import suppress
 from types import FunctionType
@@ -50,6 +49,14 @@ class Variant(NamedTuple):
     library: str
 
 
+class _Progress(NamedTuple):
+    """The process that logged its progress last, and the length of its count of saved loads."""
+
+    process: int
+    digits: int
+
+
+_progress = _Progress(0, 0)
 _logged: OrderedDict[str, None] = OrderedDict()
 # For the hash of each set of CAs, its last load. None stands for a load into an owner's context.
 _last_loads: OrderedDict[int, Variant | None] = OrderedDict()
@@ -57,12 +64,8 @@ _repeats: OrderedDict[str, int] = OrderedDict()
 _owners: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
-def clock() -> float:
-    """CPU time. Elapsed time would also count the turns of other threads."""
-    return time.thread_time() if hasattr(time, "thread_time") else time.process_time()
-
-
 def context_built(settings: object, cas: CALoad, reason: str) -> None:
+    _log_progress()
     if logger.isEnabledFor(logging.DEBUG):  # The record gets a string: settings can hold a key.
         logger.debug("Loaded %s in %.1f ms: %s", repr(settings), cas.seconds * 1000, reason)
 
@@ -121,7 +124,7 @@ def _warn_of_skipped(context: ssl.SSLContext, files: list[tuple[str, bytes]], lo
 def reloaded_after_eviction() -> None:
     counts.add(reloads=1)
     if counts.totals["reloads"] >= _RELOADS_BEFORE_WARNING:
-        remedy = "Pass cache=cachedssl.ContextCache(maxsize=...) with a larger size."
+        remedy = "Use --cache-size, or cache=cachedssl.ContextCache(maxsize=...), with more room."
         _log_once(logging.WARNING, f"The cache keeps loading what it has evicted. {remedy}")
 
 
@@ -195,6 +198,29 @@ def loaded_uncached() -> None:
 
 def load_saved(seconds: float) -> None:
     counts.add(loads_saved=1, seconds_saved=seconds)
+    _log_progress()
+
+
+def _log_progress() -> None:
+    """A worker that is killed has by then said that it caches, and roughly what it has saved."""
+    global _progress
+    if not (counts.is_verbose or logger.isEnabledFor(logging.INFO)):
+        return
+    lines, process = [], os.getpid()
+    with lock:
+        figures = [counts.totals[name] for name in ("loads", "loads_saved", "seconds_saved")]
+        digits = len(str(figures[1]))  # One more at the 10th, the 100th and so on.
+        if _progress.process != process:
+            options = counts.own_installation or counts.launcher_options or "no install()"
+            lines.append(f"cachedssl: caching, with {options}")
+            _progress = _Progress(process, digits=1)
+        if digits > _progress.digits:
+            lines.append(counts.headline(*figures))
+            _progress = _Progress(process, digits)
+    for line in lines:
+        logger.info("[process %d] %s", process, line)
+        if counts.is_verbose:
+            counts.print_to_stderr(f"[process {process}] {line}")
 
 
 def client_left_the_cache(owner: type, seconds_saved: float | None) -> None:

@@ -20,6 +20,7 @@ from .._errors import MissingFile, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
 from .._patches import full_name, is_stock, mix_in, module_of, original_class
 from .._reporting import events
+from .._switch import is_disabled
 from .._tls.cache import snapshots_after_any_rewrite
 from .._tls.settings import Identity, TLSSettings
 from . import queues
@@ -46,6 +47,8 @@ class RequestBinder:
     def __init__(self, options: Options, pool_class: type[Pool], module: str) -> None:
         self.options = options
         self.pool_class = pool_class
+        # CACHEDSSL_DISABLE leaves an adapter only the requests that would lose an option.
+        self.is_on = not is_disabled() or options.required_option() is not None
         self.module = module  # Where the cert_verify that calls it was written.
 
     def cert_verify(

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from .._errors import BadFile, ContextError, TooWeak, Uncacheable, Unshareable
 from .._patches import replaced_members
-from .._reporting.events import CALoad, clock
+from .._reporting.counts import clock
+from .._reporting.events import CALoad
 from . import frozen
 from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .settings import Configure, Identity, TLSSettings, system_store_paths

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from .._locking import lock, single_flight
 from .._patches import ca_loaders
-from .._reporting import events
+from .._reporting import counts, events
 from .files import snapshot
 
 # For each context: what it has loaded, and how many seconds that took.
@@ -48,9 +48,9 @@ def load_once(
         if file is not None:
             file.wait_until_settled()
             name = file.name_to_load()
-        started = events.clock()
+        started = counts.clock()
         context.load_verify_locations(name, capath, cadata)
-        seconds = events.clock() - started
+        seconds = counts.clock() - started
         if file is None or not file.has_changed():
             held[content] = seconds
         return True

@@ -17,9 +17,9 @@ if sys.version_info.major > 2 and os.environ.get("CACHEDSSL_PYTHON") == ascii(_p
         __import__("cachedssl")
     finally:
         del sys.path[0]
-    from cachedssl._launcher.start import start
+    from cachedssl._launcher.start import options_in, start
 
-    start(frozenset(os.environ.get("CACHEDSSL_FLAGS", "").split()), is_child=True)
+    start(options_in("CACHEDSSL_FLAGS"), is_child=True)
 
 _ours = sys.modules.pop("sitecustomize")
 try:

@@ -104,6 +104,13 @@ def oldest_cryptography(session):
 
 
 @nox.session
+def oldest_httpx(session):
+    session.install(".[test]", "httpx==0.28.0", "httpx2==2.15.0")
+    checks = ["tests/integration/test_httpx.py", "-k", "one_load or each_way or identities"]
+    session.run("python", *PYTEST, *checks, *session.posargs)
+
+
+@nox.session
 def integration(session):
     session.install(".[test,integration,bench]", "coverage[toml]")
     session.run("python", "-m", "coverage", "run", *PYTEST, "tests/integration", *session.posargs)

@@ -1,6 +1,6 @@
 """Load each CA bundle once in requests, without changing who is trusted."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CachedSSLAdapter",
     "ClientCert",

@@ -315,7 +315,7 @@ def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
     settings = {**vars(pool), **pool.conn_kw}
     for name in ADAPTER_ARGUMENTS:
         value = settings.get(name)
-        if value is not None and value is not preloaded:
+        if value not in (None, preloaded):
             return name
     config = pool.conn_kw.get("proxy_config")
     if config is not None:

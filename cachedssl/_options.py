@@ -161,12 +161,11 @@ def check_options(
 ) -> Options:
     if share_tunnels and not share_connections:
         raise ValueError("share_tunnels=True needs share_connections=True")
-    if not isinstance(cache, (ContextCache, type(None))):
+    cache = default_cache if cache is None else cache
+    if not isinstance(cache, ContextCache):
         raise TypeError(f"cache must be a cachedssl.ContextCache, not {type(cache).__name__}")
-    if configure is not None and not callable(configure):
-        raise TypeError(f"configure must be a function, not {type(configure).__name__}")
     return Options(
-        cache=default_cache if cache is None else cache,
+        cache=cache,
         extra_ca=() if extra_ca is None else _check_extra_ca(extra_ca),
         configure=None if configure is None else Configurer(configure),
         share_connections=bool(share_connections),

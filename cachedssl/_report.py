@@ -47,7 +47,7 @@ class Report(SimpleNamespace):
     forks = 0
 
     def __str__(self) -> str:
-        headline = counts.headline(self.loads, self.loads_saved, self.seconds_saved)
+        headline = counts.headline(self.__dict__)
         lines = [headline, *self._summary(), *self._findings(), *self._blind_spots(), _SCOPE]
         return "\n  ".join(lines)
 

@@ -11,6 +11,12 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
+def row(page, name):
+    """The first piece of code in the table row that starts with `name`."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.search(rf"(?m)^\| {name} \| `(.*?)`", text)[1]
+
+
 def main(directory):
     directory.mkdir(parents=True, exist_ok=True)
     for old in directory.glob("*.py"):

@@ -105,7 +105,8 @@ def test_requests_that_is_no_longer_in_sys_modules(launch, bundle):
             requests.adapters.DEFAULT_CA_BUNDLE_PATH = os.environ.pop("REQUESTS_CA_BUNDLE")
         print(fetch())
         requests.get(os.environ["OTHER_URL"])
-        """
+        """,
+        PYTHON_LAZY_IMPORTS="normal",  # Or a part of requests would be imported after the block.
     )
     assert (status, output) == (1, "[1, 2, 3]\n")
     assert "CERTIFICATE_VERIFY_FAILED" in errors

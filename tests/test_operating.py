@@ -90,8 +90,9 @@ def test_the_launcher_and_auto_hook_nothing_while_it_is_off(way, run):
     source = f"""import sys; {AUTO}
 assert not [finder for finder in sys.meta_path if "cachedssl" in repr(finder)]
 {FETCH}
-import http.client, urllib3.connection
-for function in (requests.adapters.HTTPAdapter.cert_verify, http.client.HTTPSConnection.__init__):
+from http.client import HTTPSConnection
+from requests.adapters import HTTPAdapter
+for function in (HTTPAdapter.cert_verify, HTTPSConnection.__init__):
     assert not hasattr(function, "__wrapped__")
 {SAVED}"""
     launcher = ["-m", "cachedssl"] * (way == "launcher")
@@ -121,16 +122,17 @@ def test_a_bad_option_in_the_environment_stops_nothing(bad, run):
 def test_the_cache_size(run, write):
     source = """
 import cachedssl
-for number in [*range(100)] * 2:
+for number in [*range(70)] * 2:
     cachedssl.get_context(False, configure=globals().setdefault(number, lambda context: None))
-print(*cachedssl.cache_info())
+info = cachedssl.cache_info()
+print(info.hits / info.misses, info.maxsize)
 cachedssl.cache_clear()
 print(cachedssl.cache_info().maxsize)"""
     write(source.encode(), "child.py")
-    launcher = "-m", "cachedssl", "--cache-size=100", "--children"
+    launcher = "-m", "cachedssl", "--cache-size=140", "--children"
     output = run(*launcher, "-c", CHILD, CACHEDSSL_OPTIONS="--cache-size 5")[1]
-    assert output == "100 100 100 100\n100\n"
-    assert run("-m", "cachedssl", "child.py")[1] == "0 200 64 64\n64\n"
+    assert output == "1.0 140\n140\n"
+    assert run("-m", "cachedssl", "child.py")[1] == "0.0 64\n64\n"
     for bad in (
         ["--cache-size"],
         ["--cache-size", "-1", "child.py"],

@@ -273,7 +273,8 @@ def test_trust_that_a_client_could_not_be_given_later_is_left_alone(
 
     written_to, untouched = as_plain(scenario)
     assert is_success(written_to) == is_success(untouched)
-    assert is_success(untouched) == (ssl.OPENSSL_VERSION_INFO >= (3,))
+    assert cachedssl.cache_info().currsize == 0  # Which of these is trusted varies with OpenSSL.
+    assert "Not caching: SSL_CERT_DIR" in str(cachedssl.report())
 
 
 @pytest.mark.skipif(IS_PYPY, reason="PyPy frees nothing promptly")

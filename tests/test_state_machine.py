@@ -40,6 +40,7 @@ MISBEHAVIOURS = {
 
 @unverified
 @pytest.mark.timeout(600)  # It is slow under Wine.
+@pytest.mark.filterwarnings("ignore:.*register_random")  # gc.freeze hides who refers to it.
 def test_every_answer_is_its_own_and_every_verdict_is_stocks(
     server, other_server, ca, other_ca, write, identity
 ):

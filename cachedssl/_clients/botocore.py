@@ -29,7 +29,7 @@ _CREATE_URLLIB3_CONTEXT = """
 
 def hooks(module: ModuleType) -> list[Hook]:
     session = getattr(module, "URLLib3Session", None)
-    if not isinstance(session, type) or "_get_ssl_context" not in vars(session):
+    if not hasattr(session, "_get_ssl_context"):
         seams.left_alone(seams.unexpected("botocore's URLLib3Session"), "botocore")
         return []
     return [Hook(session, "_get_ssl_context", _wrap)]

@@ -63,7 +63,7 @@ class Factory(NamedTuple):
         frozen.record_writes(context, self.alpn)
         # Each library loads one file, and perhaps names directories after it.
         path, *directories = settings.ca_paths or settings.system_store
-        bundle = b"" if files[path].problem or files[path].is_directory else files[path].read()
+        bundle = files[path].read() if files[path].is_sound_file else b""
         if self.loads_cas:
             store = TrustStore(context)
             store.texts = [bundle]

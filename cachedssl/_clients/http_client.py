@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
-from .._patches import Function, Hook, bind, module_of
+from .._patches import Function, Hook, bind
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
 from .cached import Factory, find_trust
@@ -38,7 +38,7 @@ def warm_up(module: ModuleType, verify: object) -> None:
 
 def _wrap_factory(module: ModuleType, original: Function) -> Function:
     def hook(http_version: int) -> object:
-        if not state.is_on or _loads_nothing(module):
+        if not _may_save_a_load(module):
             return original(http_version)
         try:
             name = "_create_https_context"
@@ -56,7 +56,7 @@ def _wrap_init(module: ModuleType, original: Function) -> Function:
     """Up to Python 3.11, the constructor calls the ssl module's factory itself."""
 
     def hook(self: Any, *args: Any, **kwargs: Any) -> None:
-        if state.is_on and kwargs.get("context") is None and not _loads_nothing(module):
+        if kwargs.get("context") is None and _may_save_a_load(module):
             try:
                 init = seams.require_stock(original, "HTTPSConnection.__init__", "http.client")
                 given = seams.by_name(init, args, kwargs)
@@ -80,10 +80,10 @@ def _set_up(create_default_context: Function) -> object:
     return context
 
 
-def _loads_nothing(module: ModuleType) -> bool:
-    """PEP 476's way to turn the checks off."""
+def _may_save_a_load(module: ModuleType) -> bool:
+    """Not after a program has turned the checks off in PEP 476's way."""
     factory = module.ssl._create_default_https_context
-    return module_of(factory) == "ssl" and factory.__name__ == "_create_unverified_context"
+    return state.is_on and factory is not module.ssl._create_unverified_context
 
 
 def _alpn(http_version: int) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ def hooks(package: ModuleType) -> list[Hook]:
     found = []
     for name in ("HTTPTransport", "AsyncHTTPTransport"):
         transport = getattr(package, name, None)
-        if isinstance(transport, type) and "__init__" in vars(transport):
+        if isinstance(transport, type):
             found.append(Hook(transport, "__init__", functools.partial(_wrap, package.__name__)))
         else:
             seams.left_alone(seams.unexpected(f"{package.__name__}.{name}"), package.__name__)
@@ -103,7 +103,7 @@ def _known_factory(package: str, init: Function) -> Function:
     if seams.parameters(create) != _PARAMETERS[1:4] or name not in init.__code__.co_names:
         raise seams.unexpected(f"{package}'s {name}")
     defaults = init.__defaults__ or ()
-    if seams.parameters(init)[:6] != _PARAMETERS or defaults[:3] != (True, None, True):
+    if (seams.parameters(init)[:6], defaults[:3]) != (_PARAMETERS, (True, None, True)):
         raise seams.unexpected(f"{package}'s transport")
     return create
 
@@ -114,9 +114,10 @@ def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...]:
         if not verify:
             raise Uncacheable("verify= is an empty path", "Pass verify=True.")
         return () if os.path.isdir(verify) else (verify,)
-    if trust_env and os.environ.get("SSL_CERT_FILE"):
-        return (os.environ["SSL_CERT_FILE"],)
-    if trust_env and os.environ.get("SSL_CERT_DIR"):
+    environ = os.environ if trust_env else {}
+    if path := environ.get("SSL_CERT_FILE"):
+        return (path,)
+    if environ.get("SSL_CERT_DIR"):
         return ()
     if package == "httpx2":
         return _compiled_in()
@@ -155,6 +156,6 @@ def _warn_as_on_a_miss(create: Function) -> None:
     code = create.__code__
     registry = create.__globals__.setdefault("__warningregistry__", {})
     for text in code.co_consts:
-        if isinstance(text, str) and text.startswith("`verify=<str>` is deprecated"):
+        if str(text).startswith("`verify=<str>` is deprecated"):
             place = (code.co_filename, code.co_firstlineno, create.__globals__["__name__"])
             warnings.warn_explicit(text, DeprecationWarning, *place, registry)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any, Iterable, Mapping
 
 from .._errors import (
@@ -39,7 +40,7 @@ def require_known(found: object, name: str, module: str, vocabulary: str) -> Fun
     function = require_stock(found, name, module)
     used = set(function.__code__.co_names)
     for constant in function.__code__.co_consts:
-        if isinstance(constant, str) and constant.isidentifier() and constant.isupper():
+        if re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(constant)):
             used.add(constant)
     if not used.issubset(vocabulary.split()):
         raise unexpected(f"{module}'s {name}")

@@ -77,7 +77,7 @@ def elements(data: bytes, may_be_ber: bool = False) -> Iterator[Element]:
 
 def first_sequence(data: bytes) -> bytes:
     """The SEQUENCE that `data` starts with, or nothing if it is not all there."""
-    if not data or data[0] != SEQUENCE:
+    if not data.startswith(bytes([SEQUENCE])):
         return b""
     try:
         return data[: size_at(data, 0)]

@@ -53,7 +53,7 @@ def blocks_in(text: str) -> tuple[list[TextBlock], str | None]:
     for line in _BLOCK_COMMENT.sub(_blanked_if_closed, text).split("\n"):
         scanner.read_line(line)
     scanner.close_block(None)
-    return scanner.blocks, scanner.doubt
+    return scanner.blocks, next(iter(scanner.doubts.values()), None)
 
 
 def _unescaped(text: str) -> str:
@@ -72,7 +72,7 @@ def _blanked_if_closed(comment: re.Match[str]) -> str:
 class _Scanner:
     def __init__(self) -> None:
         self.blocks: list[TextBlock] = []
-        self.doubt: str | None = None
+        self.doubts: dict[str, str] = {}  # The first of each kind.
         self._number = 0
         self._opened: TextBlock | None = None
         self._body: list[str] = []
@@ -104,11 +104,14 @@ class _Scanner:
                 is_commented = bool(_COMMENT.search(lead))
                 if is_commented and not _COMMENT_ALONE.search(lead):
                     self._may_be_in_a_comment = True  # Or it may end at an escaped newline.
-            if kind == "BEGIN" and not is_commented:
+            if is_commented:
+                self._in_commented_block = kind == "BEGIN"
+                continue
+            if kind == "BEGIN":
                 self._open_block(label, lead.strip(), is_escaped)
-            elif not is_commented and not self._in_commented_block:
+            elif not self._in_commented_block:
                 self.blocks.append(_truncated(TextBlock(label, self._number, "")))
-            self._in_commented_block = is_commented and kind == "BEGIN"
+            self._in_commented_block = False
         if self._opened is not None:
             self._body.append(text[position:])
         elif not is_commented:
@@ -118,13 +121,14 @@ class _Scanner:
         """Text between blocks means nothing, unless it could hide a certificate or is one."""
         text = _LINE_COMMENT.split(text, maxsplit=1)[0].strip()
         self._other_text += len(text)
-        if self.doubt is None and self._other_text > _MAX_OTHER_TEXT:
-            self.doubt = "it has more other text than a bundle. Keep only the certificates"
-        if self.doubt is None and _OPENER.search(text):
-            self.doubt = (
+        if self._other_text > _MAX_OTHER_TEXT:
+            self.doubts["size"] = "it has more other text than a bundle. Keep only the certificates"
+        if _OPENER.search(text):
+            doubt = (
                 f"line {self._number} may open a comment, which leaves doubt whether every "
                 "certificate is meant to be trusted. Remove it, or save the file as plain PEM"
             )
+            self.doubts.setdefault("opener", doubt)
         if not self._in_commented_block and _BASE64_OF_A_CERTIFICATE.search(text):
             fault = (
                 f"line {self._number} starts a certificate that is truncated, or has no proper "
@@ -152,10 +156,13 @@ class _Scanner:
         return True
 
 
-def unbase64(body: str) -> bytes:
+def unbase64(body: str, may_lack_padding: bool = False) -> bytes:
     digits = _unescaped(body).replace("\\n", "").encode("latin-1", "replace")
+    digits = digits.translate(None, b" \t\n\r\f\v")
+    if may_lack_padding:
+        digits += b"=" * (-len(digits) % 4)
     try:
-        return base64.b64decode(digits.translate(None, b" \t\n\r\f\v"), validate=True)
+        return base64.b64decode(digits, validate=True)
     except ValueError:
         return b""
 

@@ -104,7 +104,7 @@ def _decoded(text: str) -> bytes | None:
     if not _BASE64_START.match(text) or "-----BEGIN" in text:
         return None
     digits = text.strip().strip("\"'").replace("-", "+").replace("_", "/")  # As in URLs.
-    data = unbase64(digits) or unbase64(digits + "=") or unbase64(digits + "==")
+    data = unbase64(digits, may_lack_padding=True)
     if _is_binary(data) or b"-----BEGIN" in data.replace(b"\0", b""):
         return data
     return None
@@ -126,8 +126,11 @@ def _item_of(block: TextBlock) -> Item:
     if block.fault:
         return Item(label, b"", place, block.fault)
     headers = _LEGACY_HEADERS.search(block.body, 0, 1000)
-    data = unbase64(block.body[headers.end() :] if headers else block.body)
-    if label == CERTIFICATE and _label_of(data) == _PKCS7:  # Windows' CAs label it so.
+    if headers and label.endswith("KEY"):
+        data = unbase64(block.body[headers.end() :])
+        return Item(label, data, place, encryption=(headers[1], headers[2]))
+    data = unbase64(block.body)
+    if (label, _label_of(data)) == (CERTIFICATE, _PKCS7):  # Windows' CAs label it so.
         label = _PKCS7
     if label == CERTIFICATE and not (data and der.first_sequence(data) == data):
         return Item(
@@ -139,7 +142,7 @@ def _item_of(block: TextBlock) -> Item:
             "over. Change the label to CERTIFICATE"
         )
         return Item(CERTIFICATE, data, place, fault)
-    return Item(label, data, place, encryption=(headers[1], headers[2]) if headers else None)
+    return Item(label, data, place)
 
 
 def _holds_certificates(data: bytes) -> bool:

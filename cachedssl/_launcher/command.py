@@ -38,25 +38,29 @@ _RUNNERS = {"-m": program.run_module, "-c": program.run_code, "--": program.run_
 
 def main() -> None:
     arguments, options = sys.argv[1:], {}
-    while arguments and arguments[0].startswith("--") and arguments[0] not in ("--", *_ANSWERS):
+    while _first(arguments).startswith("--") and arguments[0] not in ("--", *_ANSWERS):
         try:
             options.update(take_option(arguments))
         except ValueError as problem:
             program.fail(str(problem))
-    if arguments and arguments[0] in _ANSWERS:
+    if _first(arguments) in _ANSWERS:
         print(_ANSWERS[arguments[0]])
         return
-    if arguments and program.is_this_python(arguments[0]):
+    if program.is_this_python(_first(arguments)):
         arguments = _after_python(sys.argv[1 : -len(arguments)], arguments[1:])
     kind, target, *rest = _with_kind_first(arguments)
     start({**options_in("CACHEDSSL_OPTIONS"), **options})
     program.run(_RUNNERS[kind], target, rest)
 
 
+def _first(arguments: list[str]) -> str:
+    return next(iter(arguments), "")
+
+
 def _after_python(ours: list[str], arguments: list[str]) -> list[str]:
     """Python's own options, such as -u, work only as it starts. So with those it starts again."""
     pythons: list[str] = []
-    while arguments and arguments[0].startswith("-") and arguments[0][:2] not in _RUNNERS:
+    while _first(arguments).startswith("-") and arguments[0][:2] not in _RUNNERS:
         size = 2 if arguments[0] in ("-W", "-X") else 1
         pythons, arguments = pythons + arguments[:size], arguments[size:]
     if not pythons:
@@ -68,10 +72,10 @@ def _after_python(ours: list[str], arguments: list[str]) -> list[str]:
 
 def _with_kind_first(arguments: list[str]) -> list[str]:
     """Spell the target out: `-mapp` as `-m app`, and `app.py` as `-- app.py`."""
-    first, *rest = arguments or [""]
+    first, rest = _first(arguments), arguments[1:]
     if first in _RUNNERS and rest:
         return arguments
-    if not first or first in _RUNNERS:
+    if first in ("", *_RUNNERS):
         program.fail(f"name a script, a command, a module or code\n{_USAGE}")
     if first.startswith(("-m", "-c")):
         return [first[:2], first[2:], *rest]

@@ -41,7 +41,7 @@ repaired: OrderedDict[str, None] = OrderedDict()  # Paths.
 # What is in force, as install() and the launcher have said.
 covers_other_clients = False
 own_installation: object = None
-launcher_options = ""
+launcher_options = "no install()"
 is_verbose = False
 
 
@@ -50,7 +50,8 @@ def clock() -> float:
     return time.thread_time() if hasattr(time, "thread_time") else time.process_time()
 
 
-def headline(loads: float, saved: float, seconds: float) -> str:
+def headline(figures: dict[str, float]) -> str:
+    loads, saved, seconds = figures["loads"], figures["loads_saved"], figures["seconds_saved"]
     estimate = f"an estimated {seconds:.2f} s of CPU"
     return f"cachedssl: {many(loads, 'CA load')}, {saved:,} saved ({estimate})"
 

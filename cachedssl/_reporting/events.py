@@ -10,7 +10,6 @@ import _ssl
 import functools
 import logging
 import os
-import re
 import ssl
 from collections import OrderedDict
 from contextlib import suppress
@@ -93,18 +92,16 @@ def cas_loaded(context: ssl.SSLContext, cas: CALoad) -> None:
 
 
 def _lacks_hash_links(directory: str) -> bool:
-    names = []
+    suffixes = set()
     with suppress(FileNotFoundError, PermissionError):
-        names = os.listdir(directory)
-    if any(re.search(r"\.\d+$", name) for name in names):
-        return False
-    return any(name.lower().endswith((".pem", ".crt", ".cer")) for name in names)
+        suffixes = {name.lower().rpartition(".")[2] for name in os.listdir(directory)}
+    return bool(suffixes & {"pem", "crt", "cer"}) and not any(map(str.isdigit, suffixes))
 
 
 def _warn_of_skipped(context: ssl.SSLContext, files: list[tuple[str, bytes]], loaded: int) -> None:
     _, first = files[0]
     is_text = b"\0" not in first and b"\x30\x82" not in first
-    if len(files) == 1 and is_text and first.count(b"BEGIN") == loaded:
+    if is_text and (len(files), first.count(b"BEGIN")) == (1, loaded):
         return  # The usual case needs no scan.
 
     from .._formats.cas import apparent_certificates
@@ -208,14 +205,14 @@ def _log_progress() -> None:
         return
     lines, process = [], os.getpid()
     with lock:
-        figures = [counts.totals[name] for name in ("loads", "loads_saved", "seconds_saved")]
-        digits = len(str(figures[1]))  # One more at the 10th, the 100th and so on.
+        totals = counts.totals
+        digits = len(str(totals["loads_saved"]))  # One more at the 10th, the 100th and so on.
         if _progress.process != process:
-            options = counts.own_installation or counts.launcher_options or "no install()"
+            options = counts.own_installation or counts.launcher_options
             lines.append(f"cachedssl: caching, with {options}")
             _progress = _Progress(process, digits=1)
         if digits > _progress.digits:
-            lines.append(counts.headline(*figures))
+            lines.append(counts.headline(totals))
             _progress = _Progress(process, digits)
     for line in lines:
         logger.info("[process %d] %s", process, line)

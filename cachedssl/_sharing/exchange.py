@@ -125,7 +125,7 @@ class Exchange:
         codings = self._request_fields["transfer-encoding"]
         if not codings:
             return (lengths or ["0"]) == [str(self._body_size)]
-        if lengths or codings != ["chunked"]:
+        if (lengths, codings) != ([], ["chunked"]):
             return False
         return self._is_chunked and self._is_last_chunk_sent
 
@@ -143,7 +143,7 @@ class Exchange:
             return (length, coding) == ("", "chunked")
         if self._method == "HEAD" or response.status == 304:
             return True
-        return length.isascii() and length.isdigit()
+        return bool(re.fullmatch("[0-9]+", length))
 
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""

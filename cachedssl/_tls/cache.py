@@ -182,12 +182,11 @@ def _report_repeat(reason: str, store: Store, key: ContextKey) -> None:
 
 def _require_readable(settings: TLSSettings, files: Files) -> None:
     for path, file in files.items():
-        if file.problem is None:
-            continue
-        if path not in settings.system_store or not isinstance(file.problem, BadFile):
-            raise file.problem
-        if not isinstance(file.problem, MissingFile):  # OpenSSL passes over what is missing.
+        if file.problem is None or isinstance(file.problem, MissingFile):
+            continue  # Only a part of the system store may be missing, and OpenSSL passes over it.
+        if path in settings.system_store and isinstance(file.problem, BadFile):
             raise Uncacheable("the system store cannot be read", "Check SSL_CERT_FILE.")
+        raise file.problem
     # OpenSSL also takes a file or a URI there, which it reads during handshakes.
     for path in filter(None, settings.system_store[1:]):
         is_absent = files[path].problem is not None and os.path.isabs(path)
@@ -262,7 +261,7 @@ class Store:
     def _record_files(self, settings: TLSSettings, files: Files, content: ContentKey) -> None:
         # The count alone is not enough: a look-up of the old content may have been first to see it.
         _, earlier = self._files.get(settings, (files, content))
-        if earlier != content or self._rotations != _files.rotations:
+        if (earlier, self._rotations) != (content, _files.rotations):
             self._rotations = _files.rotations
             self._drop_superseded(keep=content)
         remember(self._files, settings, (files, content), limit=max(4 * self.maxsize, 64))

@@ -125,7 +125,7 @@ def _require_system_store(store: TrustStore, settings: TLSSettings, files: Files
     if settings.system_store != system_store_paths():
         raise error
     file = files[settings.system_store[0]]
-    if file.problem or file.is_directory:
+    if not file.is_sound_file:
         return
     data = file.read()
     if store.certificate_count() == 0 and b"BEGIN" in data:

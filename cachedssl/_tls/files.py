@@ -56,18 +56,21 @@ class Snapshot:
             self.size = status.st_size
             self.is_directory = stat.S_ISDIR(status.st_mode)
 
+    @property
+    def is_sound_file(self) -> bool:
+        return not (self.problem or self.is_directory)
+
     def is_current(self) -> bool:
         """The check that every request makes: a stat, and once a second a hash."""
         now = time.monotonic()
-        status = status_of(self.path)
-        if self.problem or status is None or _signature(status) != self.signature:
+        if self.problem or signature(self.path) != self.signature:
             return False
         if 0 < now - self.hashed_at < _RECHECK_SECONDS:  # A clock that has stopped proves nothing.
             return True
         if now < self.settled_at or self.is_directory:
             return False
         data = read_quickly(self.path, self.size + 1)
-        if data is None or digest_of(data) != self.digest:
+        if digest_of(data) != self.digest:
             return False
         self.hashed_at = now
         return True
@@ -287,14 +290,14 @@ def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
         raise BadFile(f"Cannot read {name}: {error.strerror}. {fix}.", name) from None
 
 
-def read_quickly(path: str, size: int) -> bytes | None:
+def read_quickly(path: str, size: int) -> bytes:
     """With as few system calls as can be, since every warm Session's files pay for it."""
     try:
         descriptor = os.open(path, _READ_ONLY)
     except OSError as error:
         if error.filename is None:  # A signal handler raised it.
             raise
-        return None
+        return b""
     try:
         return os.read(descriptor, size)
     finally:

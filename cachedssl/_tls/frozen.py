@@ -134,7 +134,7 @@ def _adds_nothing(
 
 
 def _holds_file(context: ssl.SSLContext, file: Snapshot) -> bool:
-    if file.problem or file.is_directory or b"TRUSTED CERTIFICATE" in file.read():
+    if not file.is_sound_file or b"TRUSTED CERTIFICATE" in file.read():
         return False
     return _holds_certificates(context, cafile=file.name_to_load()) and not file.has_changed()
 
@@ -148,6 +148,6 @@ def _holds_certificates(context: ssl.SSLContext, **source: str | bytes) -> bool:
         return False
     offered = scratch.get_ca_certs(binary_form=True)
     stats = scratch.cert_store_stats()
-    if stats["crl"] or stats["x509"] != len(offered):
+    if (stats["x509"], stats["crl"]) != (len(offered), 0):
         return False
     return set(offered) <= set(context.get_ca_certs(binary_form=True))

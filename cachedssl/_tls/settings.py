@@ -25,6 +25,8 @@ class Configurer:
     """A configure= function, compared by identity whatever its own __eq__ says."""
 
     def __init__(self, function: Configure) -> None:
+        if not callable(function):
+            raise TypeError(f"configure must be a function, not {type(function).__name__}")
         self.function = function
         # `obj.method` is a new object each time. It compares by the identity of its two parts.
         self._identity = function if isinstance(function, MethodType) else id(function)
@@ -167,11 +169,8 @@ def system_store_paths() -> tuple[str, ...]:
 def may_be_shown(text: str) -> bool:
     """Only if it exists, or is named like a certificate or key file, quotes and spaces aside."""
     bare = text.strip(_WRAPPING)
-    return (
-        os.path.lexists(text)
-        or os.path.lexists(bare)
-        or bool(re.fullmatch(_CERTIFICATE_FILE, bare))
-    )
+    exists = any(map(os.path.lexists, {text, bare}))
+    return exists or bool(re.fullmatch(_CERTIFICATE_FILE, bare))
 
 
 def _name_of(source: Source) -> str:

@@ -1,3 +1,4 @@
+import os
 import textwrap
 
 import pytest
@@ -25,6 +26,15 @@ def trusts(client, url, **kwargs):
     except requests.exceptions.SSLError:
         return False
 """
+
+
+@pytest.fixture(autouse=True)
+def _no_cloud(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "SENTRY_", "OTEL_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
 
 
 @pytest.fixture

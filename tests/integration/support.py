@@ -6,20 +6,23 @@ from ..support import without_coverage
 
 
 @contextmanager
+def running(command, env, home, log=None, **options):
+    env = {**without_coverage(), **env, "HOME": str(home)}
+    process = subprocess.Popen(command, env=env, stdout=log, stderr=log, **options)
+    try:
+        yield
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+@contextmanager
 def web_server(command, env, home, log=None):
     """Yields its URL. `{fd}` in the command stands for the socket that it is to listen on."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        process = subprocess.Popen(
-            [part.format(fd=listener.fileno()) for part in command],
-            env={**without_coverage(), **env, "HOME": str(home)},
-            pass_fds=[listener.fileno()],
-            stderr=log,
-        )
-        try:
+        command = [part.format(fd=listener.fileno()) for part in command]
+        with running(command, env, home, log, pass_fds=[listener.fileno()]):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            process.terminate()
-            process.wait(60)
 
 
 def gunicorn(python, arguments, env, home, log=None):

@@ -67,7 +67,7 @@ def test_other_clients(name, libraries):
 
 def test_the_readmes_sample_report_is_real():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    command, shown = re.search(r"\$ python (-m cachedssl --report.*)\n(.*)\n", readme).groups()
+    command, shown = re.search(r"\$ python (-m cachedssl --report.*)\n(.*\n.*)\n", readme).groups()
     result = subprocess.run(
         [sys.executable, *command.split()], cwd=ROOT, check=True, capture_output=True, text=True
     )

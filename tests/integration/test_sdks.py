@@ -1,7 +1,6 @@
 """Real SDKs on loopback, with dummy credentials. Each makes ten new connections."""
 
 import json
-import os
 
 import botocore.config
 import botocore.exceptions
@@ -65,15 +64,6 @@ SDKS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _no_cloud(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("AWS_", "SENTRY_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
-        monkeypatch.setenv(name, os.devnull)
-
-
 @pytest.mark.parametrize(("is_installed", "expected"), [(False, 10), (True, 1)])
 @pytest.mark.parametrize("sdk", SDKS)
 def test_loads_and_verdicts(sdk, is_installed, expected, serve, other_server, ca, bundle, loads):
@@ -112,3 +102,56 @@ def test_each_new_scraper_loads_twice_and_the_report_names_it(server, bundle, lo
             scraper.get(server.url, verify=bundle)
     assert loads == ["system", bundle] * 3
     assert "cloudscraper.CipherSuiteAdapter brings a new ssl_context" in str(cachedssl.report())
+
+
+# Each SDK as its own quick start makes it: the job, and the loads of three jobs.
+QUICK_STARTS = {
+    "azure.core": ("azure.core.PipelineClient(url).send_request(HttpRequest('GET', url))", 1),
+    "boto3": ("boto3.client('s3', endpoint_url=url).get_object(Bucket='bucket', Key='key')", 1),
+    "kubernetes": ("kubernetes.config.load_kube_config(cluster(url)); list_pods()", 1),
+    "openai": ("openai.OpenAI(base_url=url).get('/models', cast_to=str)", 1),
+    "sentry_sdk": ("sentry_sdk.init(url.replace('//', '//dummy@') + '/1'); send_event()", 1),
+    # Beside its requests client, it makes an async one with a context of its own.
+    "stripe": ("stripe.StripeClient('k', base_addresses={'api': url}).raw_request('get', '/')", 4),
+}
+
+
+@pytest.mark.parametrize("sdk", QUICK_STARTS)
+def test_a_quick_start(sdk, script, server, other_server, bundle, tmp_path):
+    job, expected = QUICK_STARTS[sdk]
+    result = script(
+        f"""
+        import contextlib, json, cachedssl, {sdk}
+        from azure.core.rest import HttpRequest
+        if {sdk == "stripe"}:
+            stripe.ca_bundle_path = CA
+
+        def cluster(url):
+            clusters = [{{"name": "c", "cluster": {{"server": url, "certificate-authority": CA}}}}]
+            contexts = [{{"name": "c", "context": {{"cluster": "c"}}}}]
+            config = {{"clusters": clusters, "contexts": contexts, "current-context": "c"}}
+            with open(os.environ["KUBECONFIG"], "w") as file:
+                json.dump(config, file)
+            return file.name
+
+        def list_pods():
+            kubernetes.client.CoreV1Api().list_pod_for_all_namespaces()
+
+        def send_event():
+            sentry_sdk.capture_message("hello")
+            sentry_sdk.flush(30)
+
+        count_loads()
+        cachedssl.install(other_clients=True)
+        for url in (URL, URL, URL, OTHER_URL):
+            if url == OTHER_URL:
+                print(len(loads))
+            with contextlib.suppress(Exception):  # Our server's answer is not what they expect.
+                {job}
+        """,
+        KUBECONFIG=tmp_path / "kube",
+        AWS_MAX_ATTEMPTS=1,
+        **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), bundle),
+        **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY"), "dummy"),
+    )
+    assert (int(result.stdout), len(server.log), other_server.log) == (expected, 3, [])

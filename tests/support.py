@@ -116,7 +116,7 @@ def reissue(ca, old_pem, start=-86400, end=86400, key=None, without=(), subject=
 def self_signed(name="localhost"):
     """A server's certificate that is its own trust anchor and no CA, so get_ca_certs hides it."""
     key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"{name} {id(key)}")])
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, os.urandom(8).hex())])
     now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(
         subject, subject, key.public_key(), x509.random_serial_number()

@@ -3,6 +3,7 @@
 import functools
 import os
 import ssl
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,13 @@ import urllib3
 import cachedssl
 
 from .support import (
+    IS_PYPY,
     URLLIB3,
     der,
     encrypted_key,
     fingerprint,
     needs_https_proxies,
+    outcome,
     pem,
     stock_fails_to_load,
     unverified,
@@ -162,3 +165,25 @@ def test_an_https_proxy(same, proxy, server, ca, other_ca, bundle, identity):
     assert {entry["client"] for entry in good.log} == {None}
     for certificate in (ca.issue_cert("elsewhere.test"), other_ca.issue_cert("localhost")):
         assert is_refused(same(server.url, proxy=proxy("https", certificate).url, ca_certs=bundle))
+
+
+@pytest.mark.skipif(os.name != "posix" or IS_PYPY, reason="needs CPython's load of POSIX's store")
+def test_a_variable_that_changes_during_the_load_poisons_nothing(
+    server, other_server, bundle, other_bundle, monkeypatch
+):
+    def swap(frame, event, function):
+        if getattr(function, "__name__", "") == "set_default_verify_paths":
+            os.environ["SSL_CERT_FILE"] = other_bundle if event == "c_call" else bundle
+
+    def accepts(each):
+        with urllib3.PoolManager(retries=False) as manager:
+            return outcome(manager.request, "GET", each.url) != "SSLError"
+
+    monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    cachedssl.install()
+    sys.setprofile(swap)
+    try:
+        assert accepts(other_server)
+    finally:
+        sys.setprofile(None)
+    assert (accepts(server), accepts(other_server)) == (True, False)

@@ -40,9 +40,11 @@ def fill(
         client_chain = None  # configure= may lower the security level.
     store = TrustStore(context)
     cas = load_cas(store, settings, files, may_repair)
-    is_to_be_cached = frozen.is_ours(context) and cas.certificate_count is not None
-    if is_to_be_cached and replaced_members(type(context).__bases__[0]):  # A loader is wrapped.
-        store.require_exact()
+    if frozen.is_ours(context) and cas.certificate_count is not None:  # For the cache.
+        # OpenSSL finds the system store through the environment, and a wrapper may load anything.
+        trusts_the_system = settings.system_store and settings.verify_mode != ssl.CERT_NONE
+        if trusts_the_system or replaced_members(type(context).__bases__[0]):
+            store.require_exact()
     if settings.configure is not None:
         _configure(context, settings.configure.function)
     if client_chain is None:

@@ -56,7 +56,7 @@ def section(result):
             _number(row["p50_ms"]),
             _number(row["p99_ms"]),
             row["requests"],
-            "n/a" if row["loads"] is None else row["loads"],
+            _loads(row),
             row["handshakes"],
             f"{row['peak_mb']:.0f}",
         ]
@@ -79,9 +79,9 @@ def summary(results):
     for row in others[:2]:
         rate, cpu = _ratio(row, stock, "requests_per_second"), _ratio(row, stock, "cpu_ms")
         gain = f"{rate:.3g}x the requests per second, at {cpu:.0%} of the CPU for each"
-        lines.append(f"{row['client']}: {gain}; CA loads: {row['loads']}")
+        lines.append(f"{row['client']}: {gain}; CA loads: {_loads(row)}")
     rate = f"{_number(stock['requests_per_second'])} requests per second in `{result['name']}`"
-    lines.insert(0, f"{stock['client']}: {rate}; CA loads: {stock['loads']}")
+    lines.insert(0, f"{stock['client']}: {rate}; CA loads: {_loads(stock)}")
     return "\n".join([f"{result['title']}:", *lines][-3:])
 
 
@@ -121,3 +121,7 @@ def _with_spread(row, figure):
 
 def _number(value):
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def _loads(row):
+    return "n/a" if row["loads"] is None else row["loads"]

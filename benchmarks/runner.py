@@ -26,6 +26,7 @@ class Worker:
             "cert": lab["client"] if workload.mtls else None,
             "tenants": lab["tenants"][: workload.tenants],
             "pyopenssl": workload.pyopenssl,
+            "cold": workload.cold,
             "proxy": f"http://127.0.0.1:{lab['proxy']}" if workload.proxy else None,
         }
         peer = workload.peer_of(client)

@@ -108,7 +108,8 @@ def peak_megabytes():
 
 
 def main():
-    loads = count_loads()
+    # cachedssl checks what a wrapped loader has loaded, once. A real new process has no wrapper.
+    loads = None if job["cold"] else count_loads()
     if job["verify"] is True:
         import certifi
 
@@ -120,7 +121,12 @@ def main():
         round_ = Round(float(line))
         run(round_)
         cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-        result = {"cpu": cpu, "wall": wall, "latencies": round_.latencies, "loads": len(loads)}
+        result = {
+            "cpu": cpu,
+            "wall": wall,
+            "latencies": round_.latencies,
+            "loads": None if loads is None else len(loads),
+        }
         result.update(handshakes=sum(round_.firsts), peak_mb=peak_megabytes())
         print(json.dumps(result), flush=True)
     os._exit(0)  # Long-lived clients are left open, and some would complain.

@@ -14,8 +14,7 @@ from .. import _compat
 from .._compat import HTTPSConnection
 from .._errors import USE_CONFIGURE, Uncacheable
 from .._patches import full_name
-from .._tls import frozen, owned
-from .._tls.owned import AlpnGuard
+from .._tls import frozen
 
 
 class StandIn:
@@ -63,7 +62,10 @@ def for_owner(context: ssl.SSLContext) -> StandIn:
     if not _compat.is_shareable(type(context)) or "load_verify_locations" in vars(context):
         name = full_name(type(context))
         raise Uncacheable(f"its ssl_context is a {name} with its own behaviour", USE_CONFIGURE)
-    guard = AlpnGuard(context)
+
+    from .._tls import owned
+
+    guard = owned.AlpnGuard(context)
     members = {
         "load_verify_locations": functools.partial(owned.load_once, context),
         "set_alpn_protocols": guard.set_alpn_protocols,

@@ -48,14 +48,7 @@ class Variant(NamedTuple):
     library: str
 
 
-class _Progress(NamedTuple):
-    """The process that logged its progress last, and the length of its count of saved loads."""
-
-    process: int
-    digits: int
-
-
-_progress = _Progress(0, 0)
+_progress = (0, 0)  # Which process logged its progress last, and the digits in its saved loads.
 _logged: OrderedDict[str, None] = OrderedDict()
 # For the hash of each set of CAs, its last load. None stands for a load into an owner's context.
 _last_loads: OrderedDict[int, Variant | None] = OrderedDict()
@@ -207,13 +200,14 @@ def _log_progress() -> None:
     with lock:
         totals = counts.totals
         digits = len(str(totals["loads_saved"]))  # One more at the 10th, the 100th and so on.
-        if _progress.process != process:
+        logged_in, logged_digits = _progress
+        if logged_in != process:
             options = counts.own_installation or counts.launcher_options
             lines.append(f"cachedssl: caching, with {options}")
-            _progress = _Progress(process, digits=1)
-        if digits > _progress.digits:
+            logged_digits = 1
+        if digits > logged_digits:
             lines.append(counts.headline(totals))
-            _progress = _Progress(process, digits)
+        _progress = process, max(digits, logged_digits)
     for line in lines:
         logger.info("[process %d] %s", process, line)
         if counts.is_verbose:

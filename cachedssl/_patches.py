@@ -13,6 +13,9 @@ STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 # Programs wrap these to count loads, so a cached context may be filled through such a wrapper.
 CA_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
 
+# For each context class, its members at the last look, and which of them had been replaced.
+_last_judged: dict[type, tuple[dict[str, object], list[str]]] = {}
+
 
 class Hook(NamedTuple):
     """A wrapper around `owner.name`. A hook that another patch has covered has to stay in place."""
@@ -80,15 +83,19 @@ def ca_loaders(context_class: type) -> tuple[object, ...]:
 
 def replaced_members(context_class: type) -> set[str]:
     """The members of an SSLContext class that neither its module nor a parent's has written."""
-    classes = context_class.__mro__
-    authors = [cls.__module__ for cls in classes]
+    authors = [cls.__module__ for cls in context_class.__mro__]
     replaced = set()
-    for cls in classes:
+    for cls in context_class.__mro__:
         if cls.__module__ in ("_ssl", "builtins"):  # Written in C, and immutable.
             break
-        for name, member in vars(cls).copy().items():
-            if not _is_original(name, member, cls, authors):
-                replaced.add(name)
+        members = vars(cls).copy()
+        judged, names = _last_judged.get(cls, ({}, []))
+        if list(map(id, members.values())) != list(map(id, judged.values())):  # Proxies pass ==.
+            names = [
+                name for name in members if not _is_original(name, members[name], cls, authors)
+            ]
+            _last_judged[cls] = members, names
+        replaced.update(names)
     return replaced
 
 

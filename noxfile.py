@@ -105,7 +105,7 @@ def oldest_cryptography(session):
 
 @nox.session
 def oldest_httpx(session):
-    session.install(".[test]", "httpx==0.28.0", "httpx2==2.15.0")
+    session.install(".[test]", "httpx==0.28.0", "httpx2==2.15.1")
     checks = ["tests/integration/test_httpx.py", "-k", "one_load or each_way or identities"]
     session.run("python", *PYTEST, *checks, *session.posargs)
 

@@ -56,7 +56,7 @@ def _wrap(original: Function) -> Function:
             seams.left_alone(error, type(self))
             return bind(original, self)()
         context: ssl.SSLContext = original(self)
-        # What urllib3 will load after the CAs. If it loads another, the client stops sharing.
+        # What urllib3 will load after the CAs. Any other identity ends the caching.
         identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
         ClientContext(context, type(self), find=functools.partial(_find, factory, identity))
         return context

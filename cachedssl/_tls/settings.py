@@ -47,7 +47,6 @@ class Identity(NamedTuple):
     is_any_format: bool = False  # True for a ClientCert, and False for plain PEM files.
 
     def __repr__(self) -> str:
-
         return _name_of(self.cert)
 
 
@@ -103,7 +102,6 @@ class TLSSettings(NamedTuple):
         return files
 
     def _name_of_missing(self, path: str) -> str:
-
         if path in self.extra_ca:
             return quoted(path)
         if self.identity is None or not self.identity.is_any_format or path in self.ca_paths:
@@ -146,7 +144,6 @@ class TLSSettings(NamedTuple):
         )
 
     def __repr__(self) -> str:
-
         names = list(map(_name_of, self.ca_paths + self.extra_ca))
         if self.ca_data:
             names.append("from memory")

@@ -1,14 +1,12 @@
 """Inside other programs: a FastAPI service, and tests that stop the clock or unload modules."""
 
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import freezegun
 import pytest
 import requests
 
-from ..support import ROOT, eventually, trusts
+from ..support import ROOT, eventually
 from .support import web_server
 
 
@@ -40,12 +38,15 @@ def test_a_service_with_a_full_thread_pool_gives_the_same_answers(
     assert answers("-m", "cachedssl", "--other-clients") == (plain, 3)
 
 
-@pytest.mark.timeout(60)
-def test_freezegun(session, server, bundle):
-    with freezegun.freeze_time():
-        assert trusts(session, server.url, verify=bundle)
-        os.truncate(bundle, 99)
-        assert not trusts(session, server.url, verify=bundle)
+def test_freezegun(script):
+    """In a process of its own, since freezegun touches every module that other tests imported."""
+    script("""
+        import cachedssl, freezegun
+        with cachedssl.Session() as session, freezegun.freeze_time():
+            assert trusts(session, URL)
+            os.truncate(CA, 99)
+            assert not trusts(session, URL)
+    """)
 
 
 @pytest.mark.parametrize("library", ["httpx", "httpx2"])

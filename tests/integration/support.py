@@ -13,7 +13,11 @@ def running(command, env, home, log=None, **options):
         yield
     finally:
         process.terminate()
-        process.wait(60)
+        try:
+            process.wait(30)
+        except subprocess.TimeoutExpired:  # RQ, even alone, can hang as it leaves Redis's channel.
+            process.kill()
+            process.wait()
 
 
 @contextmanager

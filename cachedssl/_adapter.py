@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import weakref
 from contextvars import ContextVar
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import requests
-from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRIES, HTTPAdapter
-from urllib3 import HTTPSConnectionPool, PoolManager, Retry
-from urllib3.exceptions import SSLError
+import urllib3
 
 from . import _compat
+from ._compat import HTTPSConnectionPool
+from ._errors import cannot_apply
 from ._install import binder_for
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ClientCert, ExtraCA, Options, check_options
-from ._patches import mix_in
+from ._patches import defined_class, mix_in
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import Cert, Verify
@@ -22,9 +23,16 @@ from ._tls.cache import ContextCache
 from ._tls.settings import Configure
 
 if TYPE_CHECKING:
-    _AnyManager = PoolManager
+    from requests import Session as _RequestsSession
+    from requests.adapters import HTTPAdapter
+    from urllib3 import PoolManager
 else:
-    _AnyManager = object
+    _RequestsSession = defined_class(import_module("requests.sessions"), "Session")
+    HTTPAdapter = _compat.adapter_class()
+    PoolManager = defined_class(import_module("urllib3.poolmanager"), "PoolManager")
+
+_POOLING = ("pool_connections", "pool_maxsize", "max_retries", "pool_block")
+_NOT_GIVEN: Any = ...  # The next class in line has its own defaults, and may take fewer arguments.
 
 # The proof from each cert_verify within the `send` that is under way in this thread.
 _verified: ContextVar[list[object] | None] = ContextVar("cachedssl.verified", default=None)
@@ -48,10 +56,10 @@ class CachedSSLAdapter(HTTPAdapter):
 
     def __init__(
         self,
-        pool_connections: int = DEFAULT_POOLSIZE,
-        pool_maxsize: int = DEFAULT_POOLSIZE,
-        max_retries: Retry | int | None = DEFAULT_RETRIES,
-        pool_block: bool = DEFAULT_POOLBLOCK,
+        pool_connections: int = _NOT_GIVEN,
+        pool_maxsize: int = _NOT_GIVEN,
+        max_retries: urllib3.Retry | int | None = _NOT_GIVEN,
+        pool_block: bool = _NOT_GIVEN,
         *,
         cache: ContextCache | None = None,
         extra_ca: ExtraCA | None = None,
@@ -63,29 +71,18 @@ class CachedSSLAdapter(HTTPAdapter):
         **kwargs: Any,
     ) -> None:
         options = check_options(
-            cache=cache,
-            extra_ca=extra_ca,
-            configure=configure,
-            share_connections=share_connections,
-            idle_timeout=idle_timeout,
-            share_tunnels=share_tunnels,
-            max_age=max_age,
+            cache, extra_ca, configure, share_connections, idle_timeout, share_tunnels, max_age
         )
         self._cachedssl_binder = binder_for(options, __name__)
-        super().__init__(
-            pool_connections=pool_connections,
-            pool_maxsize=pool_maxsize,
-            max_retries=max_retries,  # type: ignore[arg-type]  # requests takes None too.
-            pool_block=pool_block,
-            **kwargs,
-        )
+        for name, value in zip(_POOLING, (pool_connections, pool_maxsize, max_retries, pool_block)):
+            if value is not _NOT_GIVEN:
+                kwargs[name] = value
+        super().__init__(**kwargs)
         _adopt_manager(self, _compat.manager_of(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            **super().__getstate__(),
-            "cachedssl": self._cachedssl_binder.options.as_arguments(),
-        }
+        options = self._cachedssl_binder.options.as_arguments()
+        return {**super().__getstate__(), "cachedssl": options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
@@ -115,7 +112,7 @@ class CachedSSLAdapter(HTTPAdapter):
         token = _verified.set(verified)
         try:
             response = super().send(request, *args, **kwargs)
-        except SSLError as error:  # Our pool has refused a `send` that does not translate it.
+        except urllib3.exceptions.SSLError as error:  # Our pool's refusal, if `send` let it pass.
             raise requests.exceptions.SSLError(error, request=request) from error
         finally:
             _verified.reset(token)
@@ -141,14 +138,14 @@ class CachedSSLAdapter(HTTPAdapter):
         super().close()
 
 
-class _Manager(_AnyManager):
+class _Manager:
     """Mixed into the adapter's pool managers, so that any subclass's pools are cached too."""
 
     _cachedssl_options: Options
     _cachedssl_main: weakref.ref[object]  # The adapter's poolmanager, which tracks all its pools.
 
     def _new_pool(self, *args: Any, **kwargs: Any) -> Any:
-        pool = super()._new_pool(*args, **kwargs)
+        pool = super()._new_pool(*args, **kwargs)  # type: ignore[misc]
         _adopt_pool(pool, self._cachedssl_options, self._cachedssl_main())
         return pool
 
@@ -173,38 +170,33 @@ def _proof(adapter: CachedSSLAdapter, cert: object) -> object:
     return adapter, cert if isinstance(cert, ClientCert) else None
 
 
-class Session(requests.Session):
+class Session(_RequestsSession):
     """A requests.Session with a CachedSSLAdapter mounted. The keywords are the adapter's."""
 
     __module__ = "cachedssl"
+    __attrs__ = [*_RequestsSession.__attrs__, "_cachedssl_given"]  # noqa: RUF012  What is pickled.
+    _cachedssl_given: tuple[str, ...] = ()  # Which of extra_ca and configure it was made with.
 
-    def __init__(
-        self,
-        *,
-        pool_connections: int = DEFAULT_POOLSIZE,
-        pool_maxsize: int = DEFAULT_POOLSIZE,
-        max_retries: Retry | int | None = DEFAULT_RETRIES,
-        pool_block: bool = DEFAULT_POOLBLOCK,
-        cache: ContextCache | None = None,
-        extra_ca: ExtraCA | None = None,
-        configure: Configure | None = None,
-        share_connections: bool = False,
-        idle_timeout: float = IDLE_SECONDS,
-        share_tunnels: bool = False,
-        max_age: float = MAX_AGE_SECONDS,
-    ) -> None:
+    def __init__(self, **options: Any) -> None:
         super().__init__()
-        pooling = pool_connections, pool_maxsize, max_retries, pool_block
-        adapter = CachedSSLAdapter(
-            *pooling,
-            cache=cache,
-            extra_ca=extra_ca,
-            configure=configure,
-            share_connections=share_connections,
-            idle_timeout=idle_timeout,
-            share_tunnels=share_tunnels,
-            max_age=max_age,
-        )
+        adapter = CachedSSLAdapter(**options)
         self.mount("https://", adapter)
         # Plain HTTP gets the pool sizes and retries too. Stock's adapter would refuse a ClientCert.
-        self.mount("http://", CachedSSLAdapter(*pooling, cache=cache))
+        pooling = {name: options[name] for name in _POOLING if name in options}
+        self.mount("http://", CachedSSLAdapter(**pooling, cache=options.get("cache")))
+        self._cachedssl_given = adapter._cachedssl_binder.options.tls_options()
+
+    def get_adapter(self, url: str) -> requests.adapters.BaseAdapter:
+        """The options belong to the adapter, so one that is mounted in its place must have its own.
+
+        An adapter that is no HTTPAdapter is taken for a mock, which needs none.
+        """
+        adapter = super().get_adapter(url)
+        for option in self._cachedssl_given:
+            if isinstance(adapter, HTTPAdapter) and url[:5].lower() == "https":
+                binder = getattr(adapter, "_cachedssl_binder", CachedSSLAdapter._cachedssl_binder)
+                if option not in binder.options.tls_options():
+                    reason = f"the {type(adapter).__name__} that was mounted later lacks it"
+                    fix = f"Mount a CachedSSLAdapter({option}=...), or give Session its arguments."
+                    raise requests.exceptions.SSLError(f"{cannot_apply(option, reason)} {fix}")
+        return adapter

@@ -17,11 +17,10 @@ from typing import TYPE_CHECKING, Any, MutableSequence, NamedTuple
 import urllib3
 
 from ._errors import USE_A_LISTED_VERSION, Uncacheable
-from ._patches import STANDARD_CONTEXTS, is_stock, module_of
+from ._patches import STANDARD_CONTEXTS, defined_class, is_stock, module_of, original_class
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
-    from urllib3 import HTTPSConnectionPool
 
 _connection: Any = import_module("urllib3.connection")
 _connectionpool: Any = import_module("urllib3.connectionpool")
@@ -46,20 +45,14 @@ def _read_all(module: object, names: tuple[str, ...]) -> tuple[Any, ...]:
     return tuple([getattr(module, name, None) for name in names])
 
 
-def _find_connection_class() -> type:
-    """The class whose `connect` does the TLS. Mocks replace some of its names, and 1.25 has two."""
-    for module in (_connectionpool, _connection):
-        for name in ("HTTPSConnection", "VerifiedHTTPSConnection"):
-            cls: type = _read(module, name)
-            if _read(cls, "__module__") == "urllib3.connection" and "connect" in vars(cls):
-                return cls
-    return object
-
-
 if TYPE_CHECKING:
+    from urllib3 import HTTPSConnectionPool as HTTPSConnectionPool
     from urllib3.connection import HTTPSConnection as HTTPSConnection
 else:
-    HTTPSConnection = _find_connection_class()
+    HTTPSConnectionPool = defined_class(_connectionpool, "HTTPSConnectionPool")
+    # The class whose `connect` does the TLS. Early releases of 1.25 have two.
+    HTTPSConnection = defined_class(_connection, "VerifiedHTTPSConnection")
+    HTTPSConnection = HTTPSConnection or defined_class(_connection, "HTTPSConnection") or object
 
 # What cachedssl calls or overrides. Without any one of them, everything goes to stock.
 _SEAMS = (
@@ -68,10 +61,8 @@ _SEAMS = (
     (_ssl_util, ("SSLContext", "resolve_cert_reqs", "resolve_ssl_version")),
     (_socket_util, ("create_connection", "allowed_gai_family")),
     (_connectionpool, ("is_connection_dropped",)),
-    (
-        urllib3.HTTPSConnectionPool,
-        ("_new_conn", "_get_conn", "_put_conn", "_make_request", "_prepare_proxy"),
-    ),
+    (HTTPSConnectionPool, ("_new_conn", "_get_conn", "_put_conn")),
+    (HTTPSConnectionPool, ("_make_request", "_prepare_proxy")),
 )
 
 
@@ -84,9 +75,8 @@ def why_unsupported() -> Uncacheable | None:
     for owner, names in _SEAMS:
         for name in names:
             if getattr(owner, name, None) is None:
-                return Uncacheable(
-                    f"urllib3 has no {name}", USE_A_LISTED_VERSION, is_process_wide=True
-                )
+                reason = f"urllib3 has no {name}"
+                return Uncacheable(reason, USE_A_LISTED_VERSION, is_process_wide=True)
     return None
 
 
@@ -205,13 +195,6 @@ def set_attributes(conn: HTTPSConnection, values: dict[str, object]) -> None:
         setattr(conn, name, value)  # vcrpy's stub passes it on to a real connection.
 
 
-def missing_argument(conn: HTTPSConnection) -> str | None:
-    for name in REQUEST_ARGUMENTS:
-        if not hasattr(conn, name):
-            return name
-    return None
-
-
 def unknown_setting(conn: HTTPSConnection) -> str | None:
     """A public attribute that cachedssl does not know, and that somebody has given a value."""
     for name, value in vars(conn).items():
@@ -244,6 +227,10 @@ def real_connection(conn: HTTPSConnection) -> HTTPSConnection:
 
 def is_open(conn: HTTPSConnection) -> bool:
     return getattr(conn, "sock", None) is not None
+
+
+def is_dropped(conn: HTTPSConnection) -> bool:
+    return bool(_socket_util.is_connection_dropped(conn))
 
 
 def origin_host(conn: HTTPSConnection) -> str:
@@ -301,6 +288,10 @@ STOCK_POOLS = (
 )
 
 
+def has_patched_get_conn(pool: HTTPSConnectionPool) -> bool:
+    return module_of(original_class(pool)._get_conn) != "urllib3.connectionpool"  # type: ignore[attr-defined]
+
+
 def host_of(pool: object) -> str:
     return _read(pool, "host") or ""
 
@@ -341,7 +332,7 @@ def mutex_of(pool: HTTPSConnectionPool) -> _thread.LockType:
 _last_adapters: object = None
 
 
-def _adapters() -> object:
+def _adapters() -> Any:
     """A program can go on using requests after a test has taken it out of sys.modules."""
     global _last_adapters
     _last_adapters = sys.modules.get("requests.adapters") or _last_adapters
@@ -350,7 +341,7 @@ def _adapters() -> object:
 
 def adapter_class() -> type[HTTPAdapter] | None:
     """None until the program has imported requests."""
-    cls: type[HTTPAdapter] | None = _read(_adapters(), "HTTPAdapter")
+    cls: type[HTTPAdapter] | None = _adapters() and defined_class(_adapters(), "HTTPAdapter")
     return cls
 
 

@@ -7,19 +7,13 @@ import ssl
 from contextlib import contextmanager
 from typing import Iterator
 
-from requests.exceptions import SSLError
+import requests
 
-from . import _compat
-from ._connection.choose import (
-    Urllib3Builder,
-    builder_for,
-    require_shareable,
-    require_stock_urllib3,
-)
+from ._connection.choose import Urllib3Builder, builder_for, require_shareable, stock_environment
+from ._diagnostics import counts, events
 from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
 from ._install import cache_in_force, close_shared_connections
 from ._options import ExtraCA, Options, check_options
-from ._reporting import counts, events
 from ._request.verify import Cert, Verify, settings_for
 from ._switch import is_disabled
 from ._tls.cache import CacheInfo, ContextCache, default_cache
@@ -96,8 +90,8 @@ def _for_adapter(
     """What a connection of requests.get would ask the cache for."""
     if verify is True or verify is None:
         verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
-    settings, environment = settings_for(options, verify, cert), _compat.current_environment()
-    require_stock_urllib3(environment)
+    environment = stock_environment()
+    settings = settings_for(options, verify, cert).with_system_store(environment.has_system_store)
     return settings, builder_for(environment, settings.verify_mode, owner=None)
 
 
@@ -110,6 +104,6 @@ def _as_requests_raises() -> Iterator[None]:
     except Uncacheable as error:
         if isinstance(error.__cause__, OSError):
             raise error.__cause__ from None
-        raise SSLError(f"cachedssl has no context to share: {error}.") from None
+        raise requests.exceptions.SSLError(f"cachedssl has no context to share: {error}.") from None
     except ContextError as error:
-        raise SSLError(str(error)) from error.__cause__
+        raise requests.exceptions.SSLError(str(error)) from error.__cause__

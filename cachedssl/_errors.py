@@ -8,6 +8,10 @@ USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists.
 class ContextError(Exception):
     """No context can be had. Callers get an SSLError."""
 
+    def as_os_error(self) -> BaseException:
+        """For the methods of a context, whose callers expect what the ssl module raises."""
+        return self.__cause__ or OSError(str(self))
+
 
 class BadFile(ContextError):
     """The fault is in `paths`, and may pass if they are being rewritten."""

@@ -36,23 +36,17 @@ class ImportWatcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._names or name in self._asking:
             return None
+
+        from importlib.util import find_spec
+
         self._asking.add(name)
         try:
-            spec = _ask_the_others(name, path, target)
+            spec = find_spec(name)  # It asks every finder, and this one now passes.
         finally:
             self._asking.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader, self._after_import)  # type: ignore[assignment]
         return spec
-
-
-def _ask_the_others(name: str, path: Any, target: Any) -> ModuleSpec | None:
-    for finder in list(sys.meta_path):
-        if hasattr(finder, "find_spec"):
-            spec = finder.find_spec(name, path, target)
-            if spec is not None:
-                return spec
-    return None
 
 
 class _Loader:
@@ -68,12 +62,12 @@ class _Loader:
             module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         if sys.modules.get(module.__name__) is module:
-            _forget_unloaded_modules()
+            forget_unloaded_modules()
             self._after_import(module)
 
 
-def _forget_unloaded_modules() -> None:
-    """ddtrace and mock.patch.dict take modules out of sys.modules, ours among them.
+def forget_unloaded_modules() -> None:
+    """ddtrace, pyfakefs and mock.patch.dict take modules out of sys.modules, ours among them.
 
     `from . import name` would still find the old one on its package, beside new copies of the rest.
     """

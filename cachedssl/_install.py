@@ -8,58 +8,73 @@ from __future__ import annotations
 import functools
 import sys
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, ContextManager
+from typing import TYPE_CHECKING, Any, ContextManager
 
 from . import _compat
 from ._compat import HTTPSConnection
 from ._connection.choose import choose
 from ._connection.connect import connect
+from ._diagnostics import counts
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
 from ._patches import Function, Hook, bind, is_hook, module_of
-from ._reporting import counts
 from ._request import queues
 from ._request.pool import Pool
-from ._request.verify import Cert, RequestBinder, Verify
+from ._request.verify import RequestBinder
 from ._switch import is_disabled
 from ._tls.cache import ContextCache, default_cache
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
-    from urllib3 import HTTPSConnectionPool
 
 
 class _Installation:
     def __init__(self, options: Options, other_clients: bool) -> None:
         self.options = options
         self.other_clients = other_clients
-        self.binder = binder_for(options, __name__)
-        self.choose = functools.partial(choose, options.cache)
+        self.binder = binder_for(options, Hook.__module__)
         self.holders = 0
 
     def __repr__(self) -> str:
         return f"install({self.options!r}, other_clients={self.other_clients})"
 
 
+def binder_for(options: Options, module: str) -> RequestBinder:
+    if not options.share_connections or is_disabled():
+        return RequestBinder(options, Pool, module)
+
+    from ._sharing.pool import SharingPool
+
+    return RequestBinder(options, SharingPool, module)
+
+
 _own: _Installation | None = None  # The program's own, from install().
 _launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to that one.
 _current: _Installation | None = None  # While this is None, a hook left in place does nothing.
+_operator = _Installation(Options(), False)  # What the launcher was asked for, even if uninstalled.
 
 
 def install(
     *,
     cache: ContextCache | None = None,
-    share_connections: bool = False,
+    share_connections: bool | None = None,
     idle_timeout: float = IDLE_SECONDS,
     share_tunnels: bool = False,
     max_age: float = MAX_AGE_SECONDS,
-    other_clients: bool = False,
+    other_clients: bool | None = None,
 ) -> ContextManager[object]:
     """Cache for all of requests and urllib3 in this process. Also works in a `with`.
 
     `other_clients` also caches the default contexts of botocore, httpx, httpx2 and http.client.
-    The rest are CachedSSLAdapter's options. Calling again with different ones raises RuntimeError.
+    The rest are CachedSSLAdapter's options. `share_connections` and `other_clients` are off unless
+    they are named here, or the launcher has turned them on.
+
+    While it is in force, calling again with other options raises RuntimeError.
     """
+    if share_connections is None:
+        share_connections = _operator.options.share_connections
+    if other_clients is None:
+        other_clients = _operator.other_clients
     options = check_options(
         cache=cache,
         share_connections=share_connections,
@@ -98,9 +113,10 @@ def _release(installation: _Installation) -> None:
 
 def install_for_launcher(share_connections: bool, other_clients: bool, is_first_call: bool) -> None:
     """Called once urllib3 has been imported, and again once requests has."""
-    installation = _Installation(check_options(share_connections=share_connections), other_clients)
+    global _operator
+    _operator = _Installation(check_options(share_connections=share_connections), other_clients)
     with lock:
-        _switch_to(_own, installation if is_first_call else _launcher)
+        _switch_to(_own, _operator if is_first_call else _launcher)
 
 
 def uninstall() -> None:
@@ -113,8 +129,7 @@ def uninstall() -> None:
 
 def is_installed() -> bool:
     """Whether install() is in force. It is not while another patch has displaced its hooks."""
-    adapter_class = _compat.adapter_class()
-    if _current is None or not is_hook(getattr(adapter_class, "cert_verify", None)):
+    if _current is None or not is_hook(getattr(_compat.adapter_class(), "cert_verify", None)):
         return False
     return module_of(getattr(HTTPSConnection, "connect", None)) != "urllib3.connection"
 
@@ -125,10 +140,10 @@ def _switch_to(own: _Installation | None, launcher: _Installation | None) -> Non
     counts.own_installation = own
     hooks, adapter_class = [], _compat.adapter_class()
     if not _compat.URLLIB3_FUTURE:
-        hooks.append(Hook(HTTPSConnection, "connect", _wrap_connect))
+        hooks.append(Hook(HTTPSConnection, "connect", _on_connect))
     if adapter_class is not None:
-        hooks.append(Hook(adapter_class, "cert_verify", _wrap_cert_verify))
-        hooks.append(Hook(adapter_class, "close", _wrap_close))
+        hooks.append(Hook(adapter_class, "cert_verify", _on_cert_verify))
+        hooks.append(Hook(adapter_class, "close", _on_close))
     for hook in hooks:
         if _current is None:
             hook.remove()
@@ -149,50 +164,30 @@ def _switch_other_clients() -> None:
         _clients.turn_off()
 
 
-def _wrap_connect(original: Function) -> Function:
-    def hook(self: HTTPSConnection) -> None:
-        stock, installation = bind(original, self), _current
-        if installation is None:
-            stock()
-        else:
-            connect(self, stock, installation.choose)
-
-    return hook
+def _on_connect(original: Function, self: HTTPSConnection) -> None:
+    stock, installation = bind(original, self), _current
+    if installation is None:
+        stock()
+    else:
+        connect(self, stock, functools.partial(choose, installation.options.cache))
 
 
-def _wrap_cert_verify(original: Function) -> Function:
-    def hook(
-        self: HTTPAdapter, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert
-    ) -> None:
-        stock, installation = bind(original, self), _current
-        if installation is None or hasattr(self, "_cachedssl_binder"):  # A CachedSSLAdapter.
-            stock(conn, url, verify, cert)
-        else:
-            installation.binder.cert_verify(self, stock, conn, url, verify, cert)
-
-    return hook
+def _on_cert_verify(original: Function, self: HTTPAdapter, *args: Any, **kwargs: Any) -> None:
+    stock, installation = bind(original, self), _current
+    if installation is None or hasattr(self, "_cachedssl_binder"):  # A CachedSSLAdapter.
+        stock(*args, **kwargs)
+    else:
+        installation.binder.cert_verify(self, stock, *args, **kwargs)
 
 
-def _wrap_close(original: Function) -> Function:
-    def hook(self: HTTPAdapter) -> None:
-        queues.close_idle_connections(_compat.manager_of(self))
-        bind(original, self)()
-
-    return hook
+def _on_close(original: Function, self: HTTPAdapter) -> None:
+    queues.close_idle_connections(_compat.manager_of(self))
+    bind(original, self)()
 
 
 def cache_in_force() -> ContextCache:
     installation = _current
     return default_cache if installation is None else installation.options.cache
-
-
-def binder_for(options: Options, module: str) -> RequestBinder:
-    if not options.share_connections or is_disabled():
-        return RequestBinder(options, Pool, module)
-
-    from ._sharing.pool import SharingPool
-
-    return RequestBinder(options, SharingPool, module)
 
 
 def close_shared_connections() -> None:

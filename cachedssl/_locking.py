@@ -60,6 +60,12 @@ def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> list[K]:
     return dropped
 
 
+def is_holding_a_lock() -> bool:
+    """Whether this thread has the package's lock, or a load that other threads may wait for."""
+    claim = _own_claim.get()
+    return lock._is_owned() or (claim is not None and claim.locked())  # type: ignore[attr-defined]
+
+
 def single_flight(key: Hashable, load: Callable[[], V]) -> V:
     """Call `load` when nobody else is loading `key`.
 
@@ -67,8 +73,7 @@ def single_flight(key: Hashable, load: Callable[[], V]) -> V:
     the greenlet that is loading. A claim counts only while it is locked, because a signal can
     interrupt a `finally`, but not the release of a native lock.
     """
-    outer = _own_claim.get()
-    if lock._is_owned() or (outer is not None and outer.locked()):  # type: ignore[attr-defined]
+    if is_holding_a_lock():
         return load()  # The load that this would wait for may be waiting for this very call.
     patience = Patience(_LOAD_PATIENCE_SECONDS)
     claim = _thread.allocate_lock()

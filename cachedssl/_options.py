@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Sequence, Tuple, Union
+from typing import TYPE_CHECKING, Any, Generator, NamedTuple, NoReturn, Sequence, Tuple, Union
 
 from ._errors import cannot_apply, requests_ssl_error
 from ._switch import is_disabled
@@ -47,6 +48,11 @@ class ClientCert(_AcceptedAsCert):
         *,
         password: str | bytes | None = None,
     ) -> None:
+        # Code that takes it for a tuple copies it as `type(old)(items)`. See __iter__.
+        if isinstance(cert, (Generator, list, map, tuple)) and not isinstance(cert, ClientCert):
+            item = next(iter(cert), None)
+            if isinstance(item, _Item):
+                cert, key, password, _ = item.identity
         if not isinstance(password, (str, bytes, bytearray, type(None))):
             raise TypeError(f"password must be text or bytes, not {type(password).__name__}")
         if isinstance(password, str):
@@ -75,18 +81,55 @@ class ClientCert(_AcceptedAsCert):
     def __setstate__(self, state: dict[str, Any]) -> None:
         ClientCert.__init__(self, **state)  # An earlier release may have taken data for a path.
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """It passes for a tuple, so that a library tries to unpack it, and that fails.
+
+        botocore ignores a `client_cert` that is neither a string nor a tuple, and connects without
+        an identity. A real subclass of tuple could not open pickles of protocols 0 and 1.
+        """
+        return tuple
+
+    def __len__(self) -> int:
+        """httpx 0.27 ignores a tuple unless it has two or three items, and then asks for the first.
+
+        That raises. Two will not do: requests 2.32 and later would take them for a pair of paths.
+        """
+        return 3
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return copyreg._reconstructor, (type(self), object, None), self.__getstate__()  # type: ignore[attr-defined]
+
     def __getitem__(self, index: object) -> NoReturn:
         """Stock's cert_verify takes any `cert` but a string for a pair, and so ends up here."""
         reason = (
-            "the request does not go through cachedssl. "
-            "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme"
+            "the request does not go through cachedssl, or its adapter has its own cert_verify. "
+            "Use cachedssl.Session() or install(), or mount a CachedSSLAdapter for this scheme. "
+            "A client other than requests needs cachedssl.get_context(cert=...)"
         )
         if is_disabled():
             reason = "CACHEDSSL_DISABLE has turned install() off. Use cachedssl.Session() for it"
         raise requests_ssl_error(cannot_apply("ClientCert", reason))
 
-    def __iter__(self) -> NoReturn:
-        """httpx unpacks its `cert`."""
+    def __iter__(self) -> Generator[Any, None, None]:
+        """One item, which is no pair and no path.
+
+        A loop over it must not raise: celery, Dask and json look into every tuple that they carry.
+        """
+        yield _Item(self._identity)
+
+
+class _Item:
+    """What a loop finds in a ClientCert. It shows no secret, and is enough to make a copy."""
+
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
+
+    def __repr__(self) -> str:
+        return f"<cachedssl.ClientCert {self.identity!r}>"
+
+    def __fspath__(self) -> NoReturn:
+        """httpx calls `load_cert_chain(*cert)`, and so ends up here."""
         reason = "only requests takes one. Give this client cachedssl.get_context(cert=...) instead"
         raise requests_ssl_error(cannot_apply("ClientCert", reason))
 
@@ -132,6 +175,9 @@ class Options(NamedTuple):
             return "extra_ca= or configure="
         return None
 
+    def tls_options(self) -> tuple[str, ...]:
+        return tuple(name for name in ("extra_ca", "configure") if getattr(self, name))
+
     def as_arguments(self) -> dict[str, object]:
         """The form that pickles hold. Later releases must go on reading it."""
         arguments = self._asdict()
@@ -150,7 +196,6 @@ class Options(NamedTuple):
 
 
 def check_options(
-    *,
     cache: ContextCache | None = None,
     extra_ca: ExtraCA | None = None,
     configure: Configure | None = None,
@@ -176,9 +221,10 @@ def check_options(
 
 
 def _check_extra_ca(extra_ca: object) -> tuple[Source, ...]:
-    sources = extra_ca if isinstance(extra_ca, (list, tuple)) else [extra_ca]
     requirement = "extra_ca must be a path, PEM text, PEM or DER bytes, or a list of those"
-    return tuple(path_or_data(source, requirement) for source in sources)
+    if isinstance(extra_ca, (list, tuple)) and not isinstance(extra_ca, ClientCert):
+        return tuple(path_or_data(source, requirement) for source in extra_ca)
+    return (path_or_data(extra_ca, requirement),)
 
 
 def _check_seconds(name: str, seconds: object) -> float:

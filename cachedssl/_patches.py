@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from types import FunctionType, MemberDescriptorType, MethodType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Callable, NamedTuple
 
 Function = Callable[..., Any]
@@ -22,12 +22,16 @@ class Hook(NamedTuple):
 
     owner: object
     name: str
-    wrap: Callable[[Function], Function]
+    function: Function  # It is called with the original, and then with that one's arguments.
 
     def add(self) -> None:
-        original = vars(self.owner).get(self.name)
+        original, function = vars(self.owner).get(self.name), self.function
+
+        def hook(*args: object, **kwargs: object) -> object:
+            return function(original, *args, **kwargs)
+
         if original is not None and not is_hook(original):
-            setattr(self.owner, self.name, functools.wraps(original)(self.wrap(original)))
+            setattr(self.owner, self.name, functools.wraps(original)(hook))
 
     def remove(self) -> None:
         current: Any = vars(self.owner).get(self.name)
@@ -49,12 +53,30 @@ def module_of(function: object) -> str:
         function = function.__func__
     if type(function) is not FunctionType:
         return ""
-    name: str = function.__globals__.get("__name__", "")
-    return name
+    return str(function.__globals__.get("__name__", ""))
 
 
 def full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
+
+
+def defined_class(module: ModuleType, name: str) -> Any:
+    """The class that `module` defined as `name`, or None. Never a mock that is in its place.
+
+    Our modules are imported at first use, which may be inside a test's `mock.patch`. A class that
+    they derive from or keep would otherwise stay mocked after that test has ended.
+    """
+    found = getattr(module, name, None)
+    if isinstance(found, type) and found.__module__ == module.__name__:
+        return found
+    classes: list[type] = [object]
+    while classes:
+        cls = classes.pop()
+        classes += type.__subclasses__(cls)
+        for member in vars(cls).values() if cls.__name__ == name else ():
+            if type(member) is FunctionType and member.__globals__ is vars(module):
+                return cls
+    return None
 
 
 def is_stock(function: object, module: str) -> bool:
@@ -103,9 +125,8 @@ def _is_original(name: str, member: Any, cls: type, authors: list[str]) -> bool:
     if type(member) is staticmethod:
         member = member.__func__
     if type(member) is property:
-        return (
-            module_of(member.fget) in authors and module_of(member.fset or member.fget) in authors
-        )
+        setter = member.fset or member.fget
+        return module_of(member.fget) in authors and module_of(setter) in authors
     if not callable(member):
         return name.startswith("__") or type(member) in (tuple, MemberDescriptorType)
     if isinstance(member, type):

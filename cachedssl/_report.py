@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from types import SimpleNamespace
 
+from ._diagnostics import counts
+from ._diagnostics.counts import Bypass as Bypass  # Stored reports name these in this module.
+from ._diagnostics.counts import Repeat as Repeat
+from ._diagnostics.counts import many
 from ._locking import lock
-from ._reporting import counts
-from ._reporting.counts import Bypass as Bypass  # Stored reports name these in this module.
-from ._reporting.counts import Repeat as Repeat
-from ._reporting.counts import many
 from ._switch import is_disabled
 
 # No dataclass, and no import that could make one: this module can be imported at exit, where
@@ -45,6 +45,7 @@ class Report(SimpleNamespace):
     repaired: tuple[str, ...] = ()
     not_covered: tuple[str, ...] = ()
     forks = 0
+    _has_connected = False
 
     def __str__(self) -> str:
         headline = counts.headline(self.__dict__)
@@ -56,11 +57,13 @@ class Report(SimpleNamespace):
             return [f"Connections were reused {many(self.connections_reused, 'time')}."]
         if any((self.loads_saved, self.bypassed, self.reloads, self.repeated)):
             return []
-        if not self.loads:
-            return [_IS_OFF if is_disabled() else _SAW_NOTHING]
+        if is_disabled():
+            return [_IS_OFF]
+        if not (self.loads or self._has_connected):
+            return [_SAW_NOTHING]
         if self.loads > 1 or self._blind_spots():
             return []
-        return ["There was nothing to save in what it saw: only one connection needed a load."]
+        return ["There was nothing to save in what it saw: at most one connection needed a load."]
 
     def _findings(self) -> list[str]:
         lines = []
@@ -102,6 +105,7 @@ def report() -> Report:
     with lock:
         result = Report(**{name: counts.totals[name] for name in _FIGURES})
         bypasses, repeats = list(counts.bypasses.items()), list(counts.repeats.items())
+        result._has_connected = bool(counts.totals["connections"])
         result.repaired = tuple(counts.repaired)
     result.seconds_saved = float(result.seconds_saved)
     result.bypassed = {reason: Bypass(**vars(bypass)) for reason, bypass in bypasses}

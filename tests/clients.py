@@ -138,7 +138,9 @@ class EveryClient:
 
     def test_nothing_is_repaired(self, new, server, ca, write):
         write(pem(ca).decode().encode("utf-16"), "bundle.pem")
+        repaired = cachedssl.report().repaired
         assert not is_success(as_plain(lambda: verdict(lambda: new(server).get())))
+        assert cachedssl.report().repaired == repaired
 
     def test_its_context_reads_as_a_plain_one(self, new, server):
         def scenario():
@@ -224,6 +226,20 @@ class EveryClient:
         paths = []
         patch_loaders(monkeypatch, paths)
         assert as_plain(scenario) == [[bundle in loaded, extra in loaded], [True, False]]
+
+    def test_a_class_that_is_put_on_its_context_decides(self, new, server):
+        class Pinned(ssl.SSLContext):
+            def wrap_socket(self, *args, **kwargs):
+                raise ssl.SSLError("the pin does not match")
+
+            wrap_bio = wrap_socket
+
+        def scenario():
+            pinned, other = new(server), new(server)
+            pinned.context.__class__ = Pinned
+            return [is_success(verdict(client.get)) for client in (pinned, other)]
+
+        assert as_plain(scenario) == [False, True]
 
     def test_a_self_signed_server_loads_once(self, new, serve, server, write, loads):
         certificate = self_signed()

@@ -40,19 +40,24 @@ def _clean_process(request, monkeypatch):
         collect_garbage()  # Or its sockets would be blamed on a later test.
 
 
+def named_ca(name):
+    """With a fixed name, the file name that `openssl rehash` gives it is the same in every run."""
+    return trustme.CA(organization_name="cachedssl tests", organization_unit_name=name)
+
+
 @pytest.fixture(scope="session")
 def ca():
-    return trustme.CA()
+    return named_ca("CA")
 
 
 @pytest.fixture(scope="session")
 def other_ca():
-    return trustme.CA()
+    return named_ca("Other CA")
 
 
 @pytest.fixture(scope="session")
 def client_ca():
-    return trustme.CA()
+    return named_ca("Client CA")
 
 
 @pytest.fixture(scope="session")

@@ -105,10 +105,15 @@ class Origin(BaseHTTPRequestHandler):
         if self.headers.get("Transfer-Encoding") != "chunked":
             return self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = b""
-        while size := int(self.rfile.readline(), 16):
+        while size := self.read_chunk_size():
             body += self.rfile.read(size + 2)[:-2]
         self.rfile.readline()
         return body
+
+    def read_chunk_size(self):
+        if not (line := self.rfile.readline()):
+            raise ConnectionError("The client hung up in the middle of its upload.")
+        return int(line, 16)
 
     def reply(self, status=200, **headers):
         body = json.dumps(self.seen).encode()

@@ -5,6 +5,7 @@ import http.client
 import os
 import socket
 import ssl
+import weakref
 
 import pytest
 import requests
@@ -14,6 +15,7 @@ from requests.adapters import HTTPAdapter
 import cachedssl
 
 from .support import (
+    IS_PYPY,
     mounted,
     needs_posix,
     pem,
@@ -199,3 +201,90 @@ def test_with_a_connection_class_that_is_not_urllib3s(attempt, monkeypatch):
 
     monkeypatch.setattr(urllib3.HTTPSConnectionPool, "ConnectionCls", Own)
     assert attempt() is None  # It has no ssl_context to be given.
+
+
+@pytest.mark.parametrize("clone", [lambda session: session, copy.deepcopy])
+@pytest.mark.parametrize("prefix", ["https://", "https://localhost"])
+@pytest.mark.parametrize("option", ["configure", "extra_ca"])
+def test_a_later_mount_cannot_drop_a_sessions_option(option, prefix, clone, server, ca, bundle):
+    values = {"configure": tls_1_2, "extra_ca": pem(ca)}
+    given = {option: values.pop(option)}
+    with clone(cachedssl.Session(**given)) as session:
+        ours = cachedssl.CachedSSLAdapter
+        for adapter in (HTTPAdapter(max_retries=3), ours(max_retries=3), ours(**values)):
+            session.mount(prefix, adapter)
+            with pytest.raises(SSLError, match=rf"cannot apply {option}.*Adapter\({option}="):
+                session.get(server.url, verify=bundle)
+        assert server.log == []
+        session.mount(prefix, ours(max_retries=3, **given))
+        assert trusts(session, server.url, verify=bundle)
+
+
+def test_a_mount_that_drops_nothing_works(server, serve, bundle):
+    with cachedssl.Session() as plain, cachedssl.Session(configure=tls_1_2) as strict:
+        plain.mount("https://", HTTPAdapter())
+        strict.mount("http://", HTTPAdapter())
+        assert trusts(plain, server.url, verify=bundle)
+        assert strict.get(serve(None).url).ok
+
+
+def test_a_later_base_gets_only_the_arguments_that_were_given(server, other_server, bundle):
+    class Theirs(HTTPAdapter):
+        def __init__(self, pool_maxsize=50, timeout=5):
+            super().__init__(pool_maxsize=pool_maxsize, max_retries=timeout)
+
+    both = type("Both", (cachedssl.CachedSSLAdapter, Theirs), {})
+    assert (both()._pool_maxsize, both(pool_maxsize=3)._pool_maxsize) == (50, 3)
+    with pytest.raises(TypeError, match="pool_block"):
+        both(pool_block=False)
+    with mounted(both(timeout=0, configure=tls_1_2)) as session:
+        assert session.get(server.url, verify=bundle).json()["version"] == "TLSv1.2"
+        assert not trusts(session, other_server.url, verify=bundle)
+
+
+def test_code_that_takes_a_client_cert_for_a_path_or_a_pair_fails(
+    session, server, bundle, identity
+):
+    cert = cachedssl.ClientCert(*identity("alice"))
+    assert isinstance(cert, tuple)  # Or botocore would pass over it.
+    with pytest.raises(SSLError, match="cannot apply ClientCert"):
+        cert[0]
+    # PyPy's ssl takes no PathLike but pathlib's, and so raises an error of its own.
+    kind, cause = (TypeError, "certfile") if IS_PYPY else (SSLError, "only requests takes one")
+    with pytest.raises(kind, match=cause):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(*cert)
+    with pytest.raises(ValueError, match="unpack"):
+        _, _ = cert
+    with pytest.raises(TypeError):
+        os.fspath(cert)
+    with pytest.raises(TypeError, match=r"extra_ca must be a path.*not ClientCert"):
+        cachedssl.Session(extra_ca=cert)
+    for client in (session, requests):
+        with pytest.raises((IndexError, SSLError)):
+            client.get(server.url, verify=bundle, cert=tuple(cert))
+    assert server.log == []
+
+
+def test_extra_ca_takes_a_proxy_for_a_list(server, other_server, ca):
+    """Lazy settings pass for a list as a ClientCert passes for a tuple."""
+
+    class Sources(list):  # A plain list can have no weak reference.
+        pass
+
+    sources = Sources([pem(ca)])
+    with cachedssl.Session(extra_ca=weakref.proxy(sources)) as session:
+        assert trusts(session, server.url)
+        assert not trusts(session, other_server.url)
+
+
+@pytest.mark.parametrize("style", ["calls super", "unpacks"])
+def test_an_own_cert_verify_is_named_as_the_cause(style, base, server, bundle, identity):
+    class Own(base):
+        def cert_verify(self, conn, url, verify, cert):
+            if style == "unpacks":
+                conn.cert_file, conn.key_file = cert[0], cert[1]
+            super().cert_verify(conn, url, verify, cert)
+
+    with mounted(Own()) as session, pytest.raises(SSLError, match="has its own cert_verify"):
+        session.get(server.url, verify=bundle, cert=cachedssl.ClientCert(*identity("alice")))
+    assert server.log == []

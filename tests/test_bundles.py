@@ -5,11 +5,13 @@ import json
 import logging
 import os
 import random
+import re
 import shlex
 import subprocess
 import textwrap
 from pathlib import Path
 
+import certifi
 import pytest
 import requests
 import trustme
@@ -176,9 +178,14 @@ def test_unusable_identities_are_named(session, server, bundle, client_ca, ident
 
 
 @needs_posix
-def test_an_encrypted_key_does_not_prompt_when_uncached(session, server, leaf, write, tmp_path):
+@pytest.mark.parametrize(
+    "form", [serialization.PrivateFormat.PKCS8, serialization.PrivateFormat.TraditionalOpenSSL]
+)
+def test_an_encrypted_key_does_not_prompt_when_uncached(
+    form, session, server, leaf, write, tmp_path
+):
     os.mkfifo(tmp_path / "pipe")
-    cert = write(leaf.cert_chain_pems[0].bytes() + encrypted_key(leaf))
+    cert = write(leaf.cert_chain_pems[0].bytes() + encrypted_key(leaf, form=form))
     with pytest.raises(SSLError, match="encrypted"):
         session.get(server.url, verify=tmp_path / "pipe", cert=cert)
 
@@ -220,7 +227,74 @@ def test_a_skipped_certificate_is_logged_once_and_stays_untrusted(
     assert anchors(path) == {der(ca)}
     cachedssl.get_context(path, identity("alice"))
     (warning,) = warnings_in(caplog)
-    assert f"skipped 1 certificate(s) in {path}" in warning
+    assert re.search(rf"skipped what starts at line \d+ of {re.escape(path)}", warning)
+
+
+@pytest.mark.parametrize(
+    ("slip", "offset"),
+    [
+        (lambda text: text[1:], 1),
+        (lambda text: b"\n".join(text.splitlines()[1:-1]), 0),
+        (lambda text: b"".join(text.splitlines()[1:-1]), 0),
+        (lambda text: b"\n".join(text.splitlines()[3:]), 0),
+        (lambda text: text.replace(b"-----", "\u2014\u2013".encode()), 1),
+        (lambda text: text.replace(b"CERTIFICATE", b"CERTIFICATE CHAIN"), 1),
+        (lambda text: b"\n\xef\xbb\xbf" + text, 2),
+    ],
+)
+def test_a_slip_in_appending_a_ca_is_logged_with_its_line(
+    slip, offset, session, server, other_server, ca, other_ca, write, caplog
+):
+    path = write(pem(ca) + slip(pem(other_ca)))
+    for client in (requests, session):
+        assert trusts(client, server.url, verify=path)
+        assert not trusts(client, other_server.url, verify=path)
+    (warning,) = warnings_in(caplog)
+    assert f"line {len(pem(ca).splitlines()) + 1 + offset} of {path}" in warning
+
+
+def test_ordinary_text_in_a_bundle_logs_no_warning(ca, other_ca, leaf, write, caplog):
+    notes = b"SHA256 Fingerprint=" + b"AB12" * 16 + b"\n" + b"=" * 70 + b"\n  00:c4:" * 20 + b"\n"
+    legacy = encrypted_key(leaf, form=serialization.PrivateFormat.TraditionalOpenSSL)
+    for data in (
+        Path(certifi.where()).read_bytes(),
+        notes + pem(ca) + legacy,
+        b"\xef\xbb\xbf" + pem(ca) + b"\xef\xbb\xbf" + pem(other_ca),
+        (pem(ca) + legacy + commented(pem(other_ca).decode(), "// ").encode()).replace(
+            b"\n", b"\r\n"
+        ),
+    ):
+        cachedssl.get_context(write(data))
+    assert warnings_in(caplog) == []
+
+
+def test_what_stands_in_place_of_base64_is_named_with_its_line(ca, leaf, write):
+    def spoiled(data, junk):
+        lines = data.decode().splitlines(keepends=True)
+        return "".join([*lines[:2], junk + lines[2], *lines[3:]])
+
+    def dot_net(data):
+        return json.dumps({"a": 1, "pem": spoiled(data, "+")}, indent=2).replace("+", "\\u002B")
+
+    certificate, key = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
+    secret = {"kind": "Secret", "data": {"tls.crt": base64.b64encode(certificate).decode()}}
+    for text, cause in [
+        (dot_net(certificate), r"line 3 has '\\u002B' in place of base64"),
+        (spoiled(certificate, "> "), "line 3 has '>' in place of base64"),
+        (spoiled(certificate, "&#43;"), "line 3 has '&' in place of base64"),
+        (spoiled(certificate, "\u200b"), "line 3 has a special character in place of base64"),
+        (block("CERTIFICATE", certificate).decode(), "line 1 holds PEM text instead"),
+        (block("CERTIFICATE", as_pkcs12(leaf)).decode(), "line 1 holds PKCS12 instead"),
+        (json.dumps(secret, indent=2), "line 4 has PEM that is encoded in base64"),
+        (f"data:\n  tls.crt: {secret['data']['tls.crt']}\n", "line 2 has PEM that is encoded"),
+    ]:
+        path = write(text.encode())
+        for arguments in ([path], [False, cachedssl.ClientCert(path, key)]):
+            with pytest.raises(SSLError, match=cause) as raised:
+                cachedssl.get_context(*arguments)
+            assert "damaged" not in str(raised.value)
+    with pytest.raises(SSLError, match=r"private key: line 3 has '\\u002B' in place of base64\."):
+        cachedssl.get_context(False, cachedssl.ClientCert(certificate, dot_net(key)))
 
 
 def test_a_directory_without_hash_links_is_logged(ca, write, hashed, caplog):
@@ -308,7 +382,7 @@ def test_a_pkcs7_chain_behind_a_bundle_is_skipped_as_on_stock(
     path = write(pem(ca) + as_pkcs7([pem(other_ca)], encoding))
     assert anchors(path) == {der(ca)}
     (warning,) = warnings_in(caplog)
-    assert f"skipped 1 certificate(s) in {path}" in warning
+    assert re.search(rf"skipped what starts at line \d+ of {re.escape(path)}", warning)
 
 
 @needs_openssl

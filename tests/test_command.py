@@ -4,6 +4,7 @@ import os
 import py_compile
 import re
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -113,13 +114,33 @@ def test_a_programs_own_install_keeps_its_options(first, launch):
         FETCH,
         """
         import cachedssl
-        with cachedssl.install(cache=cachedssl.ContextCache()):
+        with cachedssl.install(cache=cachedssl.ContextCache(), share_connections=False):
             assert fetch() == [1, 2, 3] and cachedssl.cache_info().misses == 0
         assert fetch() == [4, 4, 4]
         cachedssl.uninstall()
         assert fetch() == [5, 6, 7] and not cachedssl.is_installed()
         """,
         flags=["--share-connections"],
+    )
+    assert result == (0, "", "")
+
+
+@needs_posix
+@pytest.mark.parametrize("before", ["", "cachedssl.uninstall()", "import requests"])
+def test_an_option_that_install_does_not_name_keeps_the_operators_value(before, launch):
+    result = launch(
+        f"import cachedssl; {before or 'pass'}; cachedssl.install(); cachedssl.install()",
+        FETCH,
+        """
+        from http.client import HTTPSConnection
+        def is_covered():
+            return "wrap_socket" in vars(HTTPSConnection("localhost")._context)
+        assert fetch() == [1, 1, 1] and is_covered()
+        cachedssl.uninstall()
+        cachedssl.install(other_clients=False)
+        assert fetch() == [2, 2, 2] and not is_covered()
+        """,
+        flags=["--share-connections", "--other-clients"],
     )
     assert result == (0, "", "")
 
@@ -180,12 +201,55 @@ def test_a_command_on_path(head, run, write, tmp_path):
 
 
 @needs_posix
-@pytest.mark.parametrize("content", [b"#!/bin/sh\necho python\n", b"\x7fELF\0python"])
-def test_a_command_in_another_language_is_refused(content, run, write, tmp_path):
-    os.chmod(write(content, "bin/tool"), 0o755)
-    status, output, errors = run("-m", "cachedssl", "tool", PATH=str(tmp_path / "bin"))
-    assert (status, output) == (2, "")
-    assert "bin/tool is not a Python script" in errors
+@pytest.mark.parametrize("target", ["./entrypoint.sh", "entrypoint.sh", "tool", "sh entrypoint.sh"])
+def test_another_kind_of_program_runs_with_its_python_children_covered(
+    target, run, write, tmp_path
+):
+    write((FETCH + "fetch(); requests.get(os.environ['OTHER_URL'])").encode(), "app.py")
+    script = f'#!/bin/sh\n# Starts python.\nyes | head -1; exec "{sys.executable}" "$@"\n'
+    for name in ("entrypoint.sh", "bin/tool"):
+        os.chmod(write(script.encode(), name), 0o755)
+    path = str(tmp_path / "bin") + os.pathsep + os.environ["PATH"]
+    status, output, errors = run(
+        "-m", "cachedssl", "--report", *target.split(), "app.py", PATH=path
+    )
+    assert (status, output) == (1, "y\n")
+    assert errors.startswith("Traceback")  # `yes` has died of SIGPIPE, and so says nothing.
+    assert re.search("(?s)CERTIFICATE_VERIFY_FAILED.*cachedssl: 1 CA load, [23] saved", errors)
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    ("content", "mode", "cause"),
+    [
+        (b"#!/bin/sh\n", 0o644, "Permission denied"),
+        (b"#!/bin/sh\r\n", 0o755, "#! line"),
+        (b"\x7fELF\0python", 0o755, "Exec format error"),
+    ],
+)
+def test_a_program_that_cannot_be_run_gets_one_line(content, mode, cause, run, write):
+    os.chmod(write(content, "tool"), mode)
+    status, output, errors = run("-m", "cachedssl", "./tool")
+    assert (status, output, errors.count("\n")) == (2, "", 1)
+    assert re.search(f"cannot run ./tool.*{cause}", errors)
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    "head", ["#!{}\n", "#!{} -u\n", "#!/bin/sh\n'''exec' \"{}\" \"$0\"\n' '''\n"]
+)
+def test_a_script_for_another_python_is_refused(head, run, write, tmp_path):
+    venv.create(tmp_path / "other", symlinks=True)
+    python = tmp_path / "other/bin/python"
+    for name in ("bin/tool", "app.py"):
+        os.chmod(write((head.format(python) + "print(1)").encode(), name), 0o755)
+    for target in ("tool", "bin/tool"):
+        status, output, errors = run("-m", "cachedssl", target, PATH=str(tmp_path / "bin"))
+        assert (status, output, errors.count("\n")) == (2, "", 1)
+        assert f"Use: {python} -m cachedssl " in errors
+    write(b"#!/usr/bin/env python3\nprint(1)", "manage")
+    for target in (["./app.py"], ["manage"], [sys.executable, "-u", "bin/tool"]):
+        assert run("-m", "cachedssl", *target) == (0, "1\n", "")
 
 
 @pytest.mark.parametrize("target", ["app/tool.py", "-m app.tool"])

@@ -1,6 +1,9 @@
 """pickle and deepcopy."""
 
 import copy
+import dataclasses
+import io
+import json
 import pickle
 from pathlib import Path
 
@@ -38,6 +41,39 @@ def test_an_adapter_is_copied_with_stocks_options_and_its_own_cache(clone, serve
     assert cachedssl.cache_info().misses == 0
 
 
+def test_settings_that_hold_a_client_cert_can_be_turned_into_arguments(
+    session, server, bundle, client_ca
+):
+    """Before Python 3.13, dataclasses takes a ClientCert for a tuple, and rebuilds it as one."""
+    settings = dataclasses.make_dataclass("Settings", ["verify", "cert"])
+    data = as_pkcs12(client_ca.issue_cert("alice"))
+    right = settings(bundle, cachedssl.ClientCert(data, password="sesame"))
+    assert session.get(server.url, **dataclasses.asdict(right)).json()["client"] == "alice"
+    assert dataclasses.astuple(right) == (bundle, right.cert)
+    wrong = settings(bundle, cachedssl.ClientCert(data, password="barley"))
+    assert not trusts(session, server.url, **dataclasses.asdict(wrong))
+
+
+@pytest.mark.parametrize("container", [list, tuple, lambda items: map(copy.deepcopy, items)])
+def test_a_client_cert_is_copied_as_a_tuple_would_be(container, session, server, bundle, client_ca):
+    data = as_pkcs12(client_ca.issue_cert("alice"))
+    right, wrong = (
+        cachedssl.ClientCert(container(cachedssl.ClientCert(data, password=password)))
+        for password in ("sesame", "barley")
+    )
+    assert session.get(server.url, verify=bundle, cert=right).json()["client"] == "alice"
+    assert not trusts(session, server.url, verify=bundle, cert=wrong)
+    for other in (container([]), container([bundle]), right):
+        with pytest.raises(TypeError, match="cert must be a path"):
+            cachedssl.ClientCert(other)
+
+
+def test_settings_that_hold_a_client_cert_can_be_logged_without_its_secrets():
+    file = io.StringIO()
+    json.dump({"cert": cachedssl.ClientCert(b"key", password="sesame")}, file, default=str)
+    assert json.loads(file.getvalue()) == {"cert": ["<cachedssl.ClientCert from memory>"]}
+
+
 def stored(number, maker):
     """README.md beside the files says which commit made each, and how."""
     path = Path(__file__).with_name("pickles") / f"format-{number}-{maker}.pickle"
@@ -45,7 +81,7 @@ def stored(number, maker):
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-@pytest.mark.parametrize("number", [1, 2, 3])
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_stored_adapters_and_sessions_open_whole(
     number, maker, server, other_server, ca, client_ca, write, monkeypatch
 ):
@@ -74,7 +110,7 @@ def test_stored_adapters_and_sessions_open_whole(
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-@pytest.mark.parametrize("number", [2, 3])
+@pytest.mark.parametrize("number", [2, 3, 4])
 def test_what_format_2_added_opens_whole(number, maker):
     _, _, session, extra_der, in_memory, report = stored(number, maker)
     options = session.get_adapter("https://").__getstate__()["cachedssl"]
@@ -89,8 +125,9 @@ def test_what_format_2_added_opens_whole(number, maker):
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-def test_what_format_3_added_opens_whole(maker):
-    *_, report = stored(3, maker)
+@pytest.mark.parametrize("number", [3, 4])
+def test_what_format_3_added_opens_whole(number, maker):
+    *_, report = stored(number, maker)
     repeat = report.repeated["each has another ContextCache"]
     assert (repeat.count >= 2, repeat.remedy) == (True, "Keep one for all of them.")
     assert (report.repaired, report.not_covered, report.forks) == (("root.der",), (), 0)
@@ -107,3 +144,21 @@ def test_later_options_and_a_client_cert_are_copied(clone, server, bundle, ident
             assert twin.cert == session.cert
             assert twin.get(server.url, verify=bundle).json()["client"] == "alice"
             assert options.items() <= twin.adapters["https://"].__getstate__()["cachedssl"].items()
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_client_cert_pickles_under_every_protocol(protocol):
+    cert = cachedssl.ClientCert("alice.p12", password="sesame")
+    assert pickle.loads(pickle.dumps(cert, protocol)) == cert
+
+
+def test_a_stored_client_cert_of_protocol_0_opens():
+    assert stored(3, "protocol-0") == cachedssl.ClientCert("alice.p12", password="sesame")
+
+
+@pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
+def test_what_format_4_added_opens_whole(maker, server):
+    with stored(4, maker)[2] as session:
+        session.mount("https://", cachedssl.CachedSSLAdapter())
+        with pytest.raises(OSError, match="cannot apply extra_ca"):
+            session.get(server.url)

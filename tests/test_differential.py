@@ -230,7 +230,10 @@ def test_closing_a_session_closes_its_connections(server, bundle):
 def test_the_adapter_has_stocks_arguments_and_defaults():
     stock = inspect.signature(HTTPAdapter).parameters.values()
     ours = list(inspect.signature(cachedssl.CachedSSLAdapter).parameters.values())[: len(stock)]
-    assert [(p.name, p.default) for p in ours] == [(p.name, p.default) for p in stock]
+    assert [p.name for p in ours] == [p.name for p in stock]
+    for name in ("_pool_connections", "_pool_maxsize", "_pool_block", "max_retries"):
+        adapters = requests.adapters.HTTPAdapter(), cachedssl.Session().adapters["https://"]
+        assert len({repr(getattr(adapter, name)) for adapter in adapters}) == 1
     with pytest.raises(TypeError, match="pool_size"):
         cachedssl.CachedSSLAdapter(pool_size=3)
 

@@ -128,3 +128,14 @@ def test_a_slow_look_at_a_directory_is_not_repeated_at_once(ca, hashed, monkeypa
     count = len(looks)
     assert cachedssl.get_context(directory) is context
     assert len(looks) == count
+
+
+@pytest.mark.timeout(60)  # A pattern that takes quadratic time would need hours.
+@pytest.mark.parametrize("filler", [b"\n", b" \n", b" ", b"-----BEGIN CERTIFICATE-----\n"])
+def test_a_flood_in_an_entry_is_passed_over(filler, server, other_server, ca, other_ca, hashed):
+    directory = hashed(ca)
+    flood = b"-----BEGIN CERTIFICATE-----" + filler * (2_000_000 // len(filler))
+    Path(directory, "00000000.0").write_bytes(flood)
+    with cachedssl.Session(extra_ca=pem(trustme.CA())) as session:
+        assert trusts(session, server.url, verify=directory)
+        assert not trusts(session, other_server.url, verify=directory)

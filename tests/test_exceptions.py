@@ -1,5 +1,6 @@
 """What works on stock works here, and what fails there fails with the same type."""
 
+import http.client
 import os
 import pickle
 import socket
@@ -17,6 +18,7 @@ from .support import (
     needs_key_log,
     needs_posix,
     outcome,
+    pem,
     stock_fails_to_load,
     tls_1_2,
     trusts,
@@ -109,3 +111,27 @@ def test_a_connect_timeout_pickles_as_on_stock_and_holds_no_key(
     )
     data = pickle.dumps(ours)
     assert not any(secret in data for secret in (key[40:80], b"sesame", b"cachedssl._"))
+
+
+@needs_posix
+@pytest.mark.parametrize("kind", ["get_context", "get_context, file known", "other_clients"])
+def test_a_contexts_methods_raise_os_error_without_a_free_descriptor(
+    kind, ca, bundle, write, monkeypatch
+):
+    monkeypatch.setattr("cachedssl._tls.files._TICK_SECONDS", 0)
+    monkeypatch.setenv("SSL_CERT_FILE", bundle)
+    twin = write(pem(ca) + b"#")
+
+    def check():
+        context = cachedssl.get_context(bundle)
+        if kind == "get_context, file known":
+            cachedssl.get_context(twin)
+        if kind == "other_clients":
+            cachedssl.install(other_clients=True)
+            context = http.client.HTTPSConnection("localhost")._context
+        with no_free_descriptor(), pytest.raises(OSError, match="Too many open files"):
+            context.load_verify_locations(twin)
+        context.load_verify_locations(twin)
+        return len(context.get_ca_certs()) == 1
+
+    assert in_child(check)

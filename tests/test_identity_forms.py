@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import json
 import os
 import random
 import shlex
@@ -23,6 +24,7 @@ from .support import (
     as_pkcs7,
     as_pkcs12,
     block,
+    changed_leaf,
     encrypted_key,
     needs_openssl,
     openssl,
@@ -136,7 +138,7 @@ def test_a_pkcs7_chain(encoding, client, chain, key):
         (lambda text: b"issuer " + text.encode(), "other text before BEGIN"),
         (lambda text: text.replace("-----", "\u2014\u2013").encode(), "no proper BEGIN"),
         (lambda text: "\n".join(text.splitlines()[1:-1]).encode(), "no proper BEGIN"),
-        (lambda text: text.partition("\n")[2].encode(), "truncated"),
+        (lambda text: text.partition("\n")[2].encode(), "no proper BEGIN"),
         (lambda text: block("CERTIFICATE", b"\x30\x03\x02\x01\x00"), "damaged"),
     ],
 )
@@ -299,3 +301,65 @@ def test_damage_gives_a_context_or_an_error_without_the_key(seed, alice, chain, 
         else:
             outcomes.add("loaded")
     assert outcomes == {"loaded", "refused"}
+
+
+def as_text(issued):
+    return issued.private_key_and_cert_chain_pem.bytes().decode()
+
+
+@pytest.mark.parametrize("is_above", [True, False])
+@pytest.mark.parametrize(
+    "turn_off",
+    [
+        lambda text: textwrap.indent(text, "  "),
+        lambda text: textwrap.indent(text, "\t"),
+        lambda text: textwrap.indent(text, "# "),
+        lambda text: text.replace("\n", "\\n").join(['OLD="', '"\n']),
+        lambda text: f"/*\n{text}*/\n",  # This does not turn it off for OpenSSL.
+    ],
+)
+def test_a_client_cert_is_the_identity_that_the_plain_path_is(
+    turn_off, is_above, client, client_ca, server, bundle, write
+):
+    old, new = turn_off(as_text(client_ca.issue_cert("old"))), as_text(client_ca.issue_cert("new"))
+    data = (old + new if is_above else new + old).encode()
+    path = write(data)
+    plain = requests.get(server.url, verify=bundle, cert=path).json()["client"]
+    assert plain == ("old" if is_above and old.startswith("/*") else "new")
+    assert [client(path), client(data), client(path, path)] == [plain] * 3
+
+
+def test_a_renewed_certificate_comes_before_an_indented_one_with_the_same_key(
+    client, client_ca, write
+):
+    new = client_ca.issue_cert("alice")
+    expired = changed_leaf(client_ca, new, end=-60).cert_chain_pems[0].bytes().decode()
+    assert client(write((textwrap.indent(expired, "  ") + as_text(new)).encode())) == "alice"
+
+
+@pytest.mark.parametrize("form", [serialization.PrivateFormat.PKCS8, LEGACY])
+def test_an_unused_encrypted_key_is_passed_over(form, both, alice, leaf, server, bundle, write):
+    unused, plain = encrypted_key(leaf, form=form), as_text(alice).encode()
+    indented = textwrap.indent(unused.decode(), " ").encode()
+    for path in (write(plain + unused), write(indented + plain)):
+        assert (
+            both(lambda s, p=path: s.get(server.url, verify=bundle, cert=p).json()["client"])
+            == "alice"
+        )
+    with pytest.raises(SSLError, match="encrypted"):
+        cachedssl.get_context(bundle, write(unused + plain))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_the_other_fields_of_a_json_secret_mean_nothing(encoding, indent, client, chain, key):
+    pair = {"cert": b"".join(chain).decode(), "key": key.decode()}
+    leaf = base64.b64encode(ssl.PEM_cert_to_DER_cert(chain[0].decode())).decode()
+    for other in (leaf, [leaf], "https://a.test/#1", 'a; "b" /* c', "C:\\certs\\", {"n": None}):
+        for secret in ({"x5c": other, **pair}, {**pair, "x5c": other}):
+            assert client(json.dumps(secret, indent=indent).encode(encoding)) == "alice"
+    with pytest.raises(SSLError, match="holds no PEM certificate"):
+        client(json.dumps({"x5c": leaf, "key": pair["key"]}).encode(encoding))
+    cut = {"x5c": leaf, **pair, "cert": pair["cert"][:-30]}
+    with pytest.raises(SSLError, match=f"line {3 if indent else 1} is truncated"):
+        client(json.dumps(cut, indent=indent).encode(encoding))

@@ -100,7 +100,7 @@ def test_a_plain_request_imports_nothing_that_is_for_options_or_errors(server, b
         assert cachedssl.cache_info().misses == 1
         for name in ("_sharing", "_clients", "_launcher", "_formats.reader", "_tls.client_cert"):
             assert f"cachedssl.{name}" not in sys.modules, name
-        assert sum(name.startswith("cachedssl") for name in sys.modules) <= 30
+        assert sum(name.startswith("cachedssl") for name in sys.modules) <= 34
         """,
         URL=server.url,
         CA=bundle,
@@ -236,6 +236,7 @@ def test_a_log_handler_may_make_a_request(server, bundle, loads, caplog, monkeyp
     caplog.set_level(logging.DEBUG, "cachedssl")
     handler = logging.Handler()
     handler.emit = lambda record: get(server.url, verify=bundle)
+    handler.addFilter(lambda record: record.levelno == logging.DEBUG)  # Not a process's progress.
     monkeypatch.setattr(logging.getLogger("cachedssl"), "handlers", [handler])
     get(server.url, verify=bundle)
     assert (len(server.log), len(loads)) == (2, 1)

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 import requests
@@ -20,6 +21,7 @@ from .support import (
     in_child,
     mounted,
     needs_posix,
+    outcome,
     pem,
     stock_fails_to_load,
     tls_1_2,
@@ -142,18 +144,32 @@ print(cachedssl.cache_info().maxsize)"""
         assert (status, "--cache-size needs a whole number" in errors) == (2, True)
 
 
+WITH_OPTIONS = [
+    "-u -X utf8 -m app 1",
+    "-um app",
+    "-umapp",
+    "-uc__import__('app')",
+    "-uWerror app.py",
+]
+
+
 @pytest.mark.parametrize(
-    "rest", ["app.py -u", "-m app", pytest.param("-u -X utf8 -m app 1", marks=needs_posix)]
+    "rest",
+    [
+        *("app.py -u", "-m app"),
+        *(pytest.param(each, marks=needs_posix) for each in WITH_OPTIONS),
+        pytest.param("-BuX utf8 -Ec __import__('app') -u", marks=needs_posix),
+    ],
 )
 def test_python_itself_as_the_command(rest, run, write):
     show = "import sys; print(sys.argv, sys.flags, sys.stdout.write_through); fetch()"
     write((FETCH + show).encode(), "app.py")
     folder, name = os.path.split(sys.executable)
     plain = run(*rest.split())
-    for python in (name, sys.executable):
+    for python in ([name], [sys.executable], ["--", name]):
         path = folder + os.pathsep + os.environ["PATH"]
         status, output, errors = run(
-            "-m", "cachedssl", "--report", python, *rest.split(), PATH=path
+            "-m", "cachedssl", "--report", *python, *rest.split(), PATH=path
         )
         assert (status, output) == (0, plain[1])
         assert errors.startswith("cachedssl: 1 CA load, 2 saved")
@@ -238,15 +254,125 @@ def test_the_trace_finds_every_load_and_changes_nothing(disable, count, launch):
         CACHEDSSL_DISABLE=disable,
     )
     assert (status, "CERTIFICATE_VERIFY_FAILED" in errors) == (1, True)
-    table = errors.partition("cachedssl: ")[2]
+    table = errors.rpartition("cachedssl: ")[2]
     rows = re.findall(r"(?m)^ +(\d+) +([\d,.]+)  (.*)$", table)
-    ours = {os.path.basename(place): int(n) for n, _, place in rows if "program.py" in place}
-    assert ours == {"program.py:3": 3, "program.py:4": 1}
-    others = [(int(n), place) for n, _, place in rows if "program.py" not in place]
-    assert sum(n for n, place in others if "urllib3" in place) == count
-    assert table.startswith(f"{4 + sum(n for n, _ in others)} CA loads traced")
+    places = {os.path.basename(place): int(n) for n, _, place in rows}
+    assert (places["program.py:3 (ssl)"], places["program.py:4 (ssl)"]) == (3, 1)
+    in_requests = [n for place, n in places.items() if place.endswith(" (requests > urllib3)")]
+    assert sum(in_requests) == count
+    assert all(place.startswith("program.py:") for place in places)
+    assert table.startswith(f"{sum(places.values())} CA loads traced")
     times = [float(milliseconds.replace(",", "")) for _, milliseconds, _ in rows]
     assert times == sorted(times, reverse=True)
+
+
+@needs_posix
+def test_a_worker_that_is_killed_has_named_its_loads(launch):
+    _, output, errors = launch(
+        """import os, signal, ssl
+if os.fork() == 0:
+    for _ in range(12):
+        ssl.create_default_context()
+    print(os.getpid(), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+os.wait()""",
+        flags=["--trace-loads"],
+    )
+    lines = re.sub(r"at .*program", "at program", errors).splitlines()
+    assert lines[:3] == [
+        f"[process {output.strip()}] cachedssl: 2 CA loads at program.py:4 (ssl)",
+        f"[process {output.strip()}] cachedssl: 10 CA loads at program.py:4 (ssl)",
+        "cachedssl: 0 CA loads traced in this process",
+    ]
+
+
+def test_a_load_with_no_line_of_the_program_names_the_librarys(launch):
+    source = MANY + (
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "manager = urllib3.PoolManager(ca_certs=os.environ['REQUESTS_CA_BUNDLE'])\n"
+        "ThreadPoolExecutor().submit(manager.request, 'GET', os.environ['URL']).result()"
+    )
+    assert re.search(
+        r"urllib3.connectionpool\.py:\d+\n", launch(source, flags=["--trace-loads"])[2]
+    )
+
+
+EVERY_DIAGNOSTIC = ["--verbose", "--trace-loads", "--report"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "sys.stderr = io.BytesIO()",
+        "sys.stderr = None",
+        "sys.stderr = types.SimpleNamespace(write=lambda text: 1 / 0, flush=int)",
+        "logging.getLogger('cachedssl').addFilter(lambda record: 1 / 0)",
+    ],
+)
+def test_no_diagnostic_raises_into_a_request(damage, launch, ca, write):
+    status, output, errors = launch(
+        FETCH,
+        f"import io, logging, sys, types; {damage}",
+        "print(fetch())",
+        flags=EVERY_DIAGNOSTIC,
+        REQUESTS_CA_BUNDLE=write(der(ca)),  # Its repair is logged.
+    )
+    assert (status, output) == (0, "[1, 2, 3]\n")
+    assert re.search("(?s)cachedssl: caching, with.*cachedssl: 1 CA load, 2 saved", errors)
+
+
+def test_no_diagnostic_is_written_under_a_lock_or_through_the_programs_stream(launch):
+    result = launch(
+        FETCH,
+        """
+        import cachedssl, logging, sys
+        from unittest import mock
+        from cachedssl._locking import is_holding_a_lock
+        held, theirs = [], mock.Mock()
+        sys.__stderr__ = mock.Mock(write=lambda text: held.append(is_holding_a_lock()))
+        logging.getLogger("cachedssl").addFilter(lambda record: held.append(is_holding_a_lock()))
+        logging.getLogger("cachedssl").setLevel(logging.DEBUG)
+        with mock.patch("sys.stderr", theirs):
+            for _ in range(2):  # A load inside another is logged under that one's claim.
+                inner = lambda context: cachedssl.get_context(cache=cachedssl.ContextCache())
+                cachedssl.get_context(configure=inner)
+        print(len(held) > 4, any(held), theirs.mock_calls)
+        """,
+        flags=EVERY_DIAGNOSTIC,
+    )
+    assert result[:2] == (0, "True False []\n")
+
+
+def test_nothing_says_that_it_caches_while_it_is_off(launch):
+    source = """
+        import cachedssl, os
+        for _ in range(12):
+            cachedssl.Session(extra_ca=os.environ["SSL_CERT_FILE"]).get(os.environ["URL"])
+    """
+    assert "caching" in launch(source, flags=["--verbose"])[2]
+    assert launch(source, flags=["--verbose"], CACHEDSSL_DISABLE="1") == (0, "", "")
+
+
+def test_the_variable_does_not_reach_a_program_that_only_calls_install(run):
+    source = f"import cachedssl; cachedssl.install()\n{FETCH}\nprint(fetch())"
+    options = {"CACHEDSSL_OPTIONS": "--share-connections"}
+    assert run("-c", source, **options)[1] == "[1, 2, 3]\n"
+    assert run("-c", f"{AUTO}\n{source}", **options)[1] == "[4, 4, 4]\n"
+
+
+def test_a_single_path_object_as_cert_needs_cachedssl(
+    server, bundle, client_ca, write, monkeypatch
+):
+    def client(session):
+        with session:
+            return session.get(server.url, verify=bundle, cert=path).json()["client"]
+
+    path = Path(write(client_ca.issue_cert("alice").private_key_and_cert_chain_pem.bytes()))
+    assert client(cachedssl.Session()) == "alice"
+    monkeypatch.setenv("CACHEDSSL_DISABLE", "1")
+    assert (
+        outcome(client, cachedssl.Session()) == outcome(client, requests.Session()) == "TypeError"
+    )
 
 
 def test_only_the_trace_patches_the_ssl_module(launch):

@@ -260,6 +260,7 @@ def test_trust_that_a_client_could_not_be_given_later_is_left_alone(
 ):
     name = hashed_name(other_ca)
     entries = {"DER entry": name, "gap": name[:-1] + "1", "capitals": name.upper()}
+    assert entries["capitals"] != name, "The CA needs a name whose hash has a letter in it."
     if place in ("file", "URI"):
         monkeypatch.setenv("SSL_CERT_DIR", "file:" * (place == "URI") + other_bundle)
     else:

@@ -260,3 +260,30 @@ def test_a_flood_is_refused_by_a_bound(unit, cause, ca, write):
     data = unit * (1_400_000 // len(unit) * 3) + b"\n" + indented(ca).encode()
     with pytest.raises(SSLError, match=cause):
         anchors(write(data))
+
+
+@pytest.mark.parametrize("name", ["# Corp Root", '# Label: "Corp"', "// b", "; b", "REM b"])
+def test_a_comment_in_a_bundle_that_lost_its_line_ends_hides_no_ca(name, ca, other_ca, write):
+    first, second = pem(ca).decode(), pem(other_ca).decode()
+    one_line = FORMS["one line"]
+    for data in (
+        one_line(f"{first}{name}\n{second}"),
+        one_line(f"{name}\n{first}{name}\n{second}"),
+        one_line(f"{first}{commented(first)}{second}"),
+        one_line(f"{name}\n{second}") + b"\n" + indented(ca).encode(),
+    ):
+        with pytest.raises(SSLError, match=r"line 1 has a whole block behind a comment"):
+            anchors(write(data))
+    assert anchors(write(one_line(first + commented(second)))) == {der(ca)}
+
+
+@pytest.mark.parametrize("member", ["wrap_socket", "load_cert_chain"])
+def test_a_file_is_repaired_while_the_context_class_is_patched(
+    member, session, server, other_server, ca, bundle, write, loads, monkeypatch
+):
+    inner = getattr(ssl.SSLContext, member)
+    monkeypatch.setattr(ssl.SSLContext, member, lambda *args, **kwargs: inner(*args, **kwargs))
+    for path in (bundle, write(der(ca))):
+        assert trusts(session, server.url, verify=path)
+        assert not trusts(session, other_server.url, verify=path)
+    assert (loads[:2], cachedssl.cache_info().currsize) == ([bundle] * 2, 0)

@@ -16,7 +16,7 @@ import urllib3
 from urllib3.util.ssl_ import create_urllib3_context
 
 import cachedssl
-from cachedssl._reporting import counts
+from cachedssl._diagnostics import counts
 
 from .clients import urlopen
 from .support import (
@@ -283,3 +283,16 @@ def test_urlopen_on_windows_is_left_alone(server, other_server, bundle, monkeypa
     assert urlopen(server.url)["client"] is None
     assert outcome(urlopen, other_server.url) == "URLError"
     assert "Windows' certificate store cannot be watched" in str(cachedssl.report())
+
+
+def test_a_connection_that_needed_no_load_is_still_seen(server, bundle):
+    context = create_urllib3_context()
+    context.load_verify_locations(bundle)
+
+    class Own(in_manager(cachedssl.CachedSSLAdapter, ssl_context=context)):
+        def cert_verify(self, conn, url, verify, cert):
+            conn.cert_reqs = "CERT_REQUIRED"
+
+    with mounted(Own()) as session:
+        assert trusts(session, server.url, verify=bundle)
+    assert "no HTTPS connection" not in str(cachedssl.report())

@@ -31,6 +31,7 @@ from .support import (
     pem,
     together,
     trusts,
+    unverified,
 )
 
 
@@ -404,10 +405,88 @@ def test_a_file_whose_fstat_has_another_ctime_is_current(session, server, bundle
         return types.SimpleNamespace(**{**fields, "st_ctime_ns": status.st_ctime_ns - 10**9})
 
     monkeypatch.setattr("cachedssl._tls.files._RECHECK_SECONDS", 600)
-    monkeypatch.setattr(os, "fstat", shifted)
+    monkeypatch.setattr(_files.real_os, "fstat", shifted)
     for _ in range(2):  # The first look may come before the file has settled.
         session.get(server.url, verify=bundle)
-    monkeypatch.setattr(os, "fstat", lambda descriptor: hashes.append(1) or shifted(descriptor))
+    monkeypatch.setattr(_files.real_os, "fstat", lambda number: hashes.append(1) or shifted(number))
     for _ in range(3):
         session.get(server.url, verify=bundle)
     assert hashes == []
+
+
+@pytest.fixture
+def hashes(monkeypatch):
+    """The size of each thing that is hashed, with every request past the once-a-second mark."""
+    sizes, digest_of = [], _files.digest_of
+    monkeypatch.setattr(_files, "_RECHECK_SECONDS", 0)
+    monkeypatch.setattr(_files, "_TICK_SECONDS", 0)
+    monkeypatch.setattr(_files, "digest_of", lambda d: sizes.append(len(d)) or digest_of(d))
+    return sizes
+
+
+def test_a_large_bundle_is_compared_with_a_copy_and_a_hidden_change_is_found(
+    hashes, session, server, ca, other_ca, write, monkeypatch
+):
+    monkeypatch.setattr(_files, "_signature", lambda status: (0,))
+    path = write(pem(ca).ljust(20_000))
+    assert all(trusts(session, server.url, verify=path) for _ in range(2))
+    hashes.clear()
+    assert trusts(session, server.url, verify=path)
+    assert hashes == []
+    rewrite(path, pem(other_ca).ljust(20_000))
+    assert not trusts(session, server.url, verify=path)
+
+
+def test_copies_are_few_small_one_for_each_content_and_never_of_a_key(hashes, ca, leaf, write):
+    def copies_after(*contents):
+        for path in map(write, contents):
+            assert _files.snapshot(path).is_current()
+        return list(_files._copies.values())
+
+    key, large = leaf.private_key_pem.bytes(), pem(ca).ljust(20_000, b"\n")
+    keys = large + key, large + b"  " + key, key.ljust(20_000), key[30:].ljust(20_000)
+    assert copies_after(*keys, pem(ca), pem(ca).ljust(1024 * 1024)) == []
+    assert copies_after(large, large) == [large]
+    assert len(copies_after(*(large + b"#" * n for n in range(20)))) == 16
+
+
+@needs_posix
+@unverified
+def test_an_open_unverified_connection_does_not_watch_the_system_store(
+    hashes, session, server, identity, write, ca, monkeypatch
+):
+    store = pem(ca).ljust(5000)
+    monkeypatch.setenv("SSL_CERT_FILE", write(store))
+    monkeypatch.setenv("SSL_CERT_DIR", "")
+    alice = identity("alice")
+    assert session.get(server.url, verify=False, cert=alice).json()["client"] == "alice"
+    assert len(store) in hashes
+    hashes.clear()
+    assert session.get(server.url, verify=False, cert=alice).json()["connection"] == 1
+    assert len(store) not in hashes
+    assert not trusts(session, server.url, cert=alice)
+
+
+@needs_posix
+def test_stat_decides_for_a_directorys_entries(hashes, session, server, ca, other_ca, hashed):
+    directory = hashed(ca)
+    assert trusts(session, server.url, verify=directory)
+    assert len(pem(ca)) not in hashes
+    time.sleep(0.05)
+    rewrite(Path(directory, hashed_name(ca)), pem(other_ca)[: len(pem(ca))].ljust(len(pem(ca))))
+    assert not trusts(session, server.url, verify=directory)
+
+
+@pytest.mark.parametrize("system", ["whole seconds", "Windows"])
+def test_an_entry_is_read_where_timestamps_can_hide_a_write(
+    system, hashes, session, server, ca, other_ca, hashed, monkeypatch
+):
+    monkeypatch.setattr(_files, "_signature", lambda status: (0,))
+    if system == "Windows":
+        monkeypatch.setattr(_files, "sys", types.SimpleNamespace(platform="win32"))
+    else:
+        monkeypatch.setattr(_files, "_last_write", lambda status: 10**9)
+    directory = hashed(ca)
+    assert trusts(session, server.url, verify=directory)
+    rewrite(Path(directory, hashed_name(ca)), pem(other_ca))
+    assert not trusts(session, server.url, verify=directory)

@@ -187,3 +187,26 @@ def test_a_variable_that_changes_during_the_load_poisons_nothing(
     finally:
         sys.setprofile(None)
     assert (accepts(server), accepts(other_server)) == (True, False)
+
+
+def test_a_password_callback_is_asked_for_each_connection(server, bundle, client_ca, write):
+    issued, answers = client_ca.issue_cert("alice"), ["barley", "sesame"]
+    arguments = {"cert_file": write(issued.cert_chain_pems[0].bytes()), "ca_certs": bundle}
+    arguments.update(key_file=write(encrypted_key(issued)), key_password=lambda: answers[-1])
+    cachedssl.install()
+    assert '"alice"' in visit(server.url, **arguments)
+    answers.pop()
+    assert is_refused(visit(server.url, **arguments))
+
+
+def test_a_path_object_is_cached(same, server, other_server, bundle):
+    outcome = same(server.url, ca_certs=Path(bundle))
+    assert (is_refused(outcome), same.loads) == (False, 1)
+    assert is_refused(same(other_server.url, ca_certs=Path(bundle)))
+
+
+@needs_urllib3_2
+def test_ca_data_that_openssl_refuses_is_not_passed_over(same, server, ca, bundle):
+    assert is_refused(same(server.url, ca_certs=bundle, ca_cert_data="text"))
+    if not is_refused(same(server.url, ca_cert_data=der(ca))):  # Not every Python loads DER.
+        assert same.loads == 1

@@ -9,8 +9,8 @@ import importlib
 from types import ModuleType
 
 from .. import _errors  # noqa: F401  Now, so that a host which unloads later modules keeps one copy.
+from .._diagnostics import counts
 from .._imports import ImportWatcher
-from .._reporting import counts
 from . import state
 
 TYPE_CHECKING = False
@@ -46,9 +46,14 @@ def turn_off() -> None:
 
 
 def warm_up(verify: object) -> None:
-    for name, hooks in list(_hooks.items()):
-        if hooks:
+    """Warming only saves time, so a library that fails here is left to fail when it is used."""
+    from .._diagnostics import events
+
+    for name in filter(_hooks.get, list(_hooks)):
+        try:
             _ours_for(name).warm_up(importlib.import_module(name), verify)
+        except Exception as error:
+            events.not_warmed(name, error)
 
 
 def _ours_for(name: str) -> ModuleType:

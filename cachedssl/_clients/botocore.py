@@ -32,36 +32,33 @@ def hooks(module: ModuleType) -> list[Hook]:
     if not hasattr(session, "_get_ssl_context"):
         seams.left_alone(seams.unexpected("botocore's URLLib3Session"), "botocore")
         return []
-    return [Hook(session, "_get_ssl_context", _wrap)]
+    return [Hook(session, "_get_ssl_context", _on_get_ssl_context)]
 
 
 def warm_up(module: ModuleType, verify: Any) -> None:
     """The bundle that a client would choose, and `verify` too if that is a path."""
     configured = import_module("botocore.session").get_session().get_config_variable("ca_bundle")
-    bundles = {configured or os.environ.get("REQUESTS_CA_BUNDLE") or module.get_cert_path(True)}
+    bundles = [configured or os.environ.get("REQUESTS_CA_BUNDLE") or module.get_cert_path(True)]
     if isinstance(verify, (str, os.PathLike)):
-        bundles.add(verify)
+        bundles.append(verify)
     for bundle in filter(os.path.isfile, bundles):
         context = module.URLLib3Session()._get_ssl_context()
         context.load_verify_locations(bundle)
 
 
-def _wrap(original: Function) -> Function:
-    def hook(self: Any) -> object:
-        if not state.is_on:
-            return bind(original, self)()
-        try:
-            factory = _known_factory(original)
-        except ContextError as error:
-            seams.left_alone(error, type(self))
-            return bind(original, self)()
-        context: ssl.SSLContext = original(self)
-        # What urllib3 will load after the CAs. Any other identity ends the caching.
-        identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
-        ClientContext(context, type(self), find=functools.partial(_find, factory, identity))
-        return context
-
-    return hook
+def _on_get_ssl_context(original: Function, self: Any) -> object:
+    if not state.is_on:
+        return bind(original, self)()
+    try:
+        factory = _known_factory(original)
+    except ContextError as error:
+        seams.left_alone(error, type(self))
+        return bind(original, self)()
+    context: ssl.SSLContext = original(self)
+    # What urllib3 will load after the CAs. Any other identity ends the caching.
+    identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
+    ClientContext(context, type(self), find=functools.partial(_find, factory, identity))
+    return context
 
 
 def _known_factory(original: Function) -> Factory:

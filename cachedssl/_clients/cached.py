@@ -9,21 +9,17 @@ from contextlib import ExitStack, suppress
 from types import GetSetDescriptorType
 from typing import Callable, NamedTuple
 
+from .._diagnostics.counts import clock
+from .._diagnostics.events import CALoad
 from .._errors import BadFile, Uncacheable, Unshareable
 from .._patches import Function, bind
-from .._reporting.counts import clock
-from .._reporting.events import CALoad
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
-from .._tls.context import (
-    BuiltContext,
-    TrustStore,
-    fill,
-    load_identity,
-)
 from .._tls.files import BEING_REPLACED, Files, hashed_entries, read_file, snapshot
+from .._tls.fill import BuiltContext, fill, load_identity
 from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
+from .._tls.trust_store import TrustStore
 from . import state
 from .seams import hidden_inputs, require_standard
 
@@ -152,7 +148,11 @@ class CachedTrust(NamedTuple):
 
 
 def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
-    """Raises ContextError if the client has to load for itself."""
+    """The cached context for a client. Raises ContextError if the client has to load for itself.
+
+    The client later compares its files with `files`, to see whether the context still stands for
+    them. So those must be the very content that the context was built from.
+    """
     files = settings.snapshots()
     lookup = (state.cache or default_cache)._get(settings, factory, may_repair=False)
     if lookup.cached.key is None or lookup.cached.key.content != settings.key(files):

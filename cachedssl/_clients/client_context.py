@@ -13,10 +13,10 @@ import ssl
 import weakref
 from typing import Any, Callable
 
+from .._diagnostics import events
 from .._errors import ContextError
 from .._locking import lock, single_flight
 from .._patches import CA_LOADERS, bind, replaced_members
-from .._reporting import events
 from .._tls.settings import Identity
 from .cached import CachedTrust, attributes_of, names_in
 from .seams import left_alone
@@ -44,19 +44,21 @@ class ClientContext:
         self._identity: Identity | None = None
         self._is_loading = False
         cls: type = type(context)
-        methods = {name: _Method(self, name) for name in _method_names(cls)}
+        self._class = cls
+        methods = {name: _Method(self.call, name) for name in _method_names(cls)}
         vars(context).update(methods, _cachedssl=self)
 
-    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    def call(self, name: str, *args: Any, **kwargs: Any) -> object:
         context, trust = self._context(), self._trust
         if context is None:  # As in new_client().context.get_ca_certs().
             if trust is None or name in _HANDSHAKES:  # The context took its attributes with it.
                 raise ReferenceError(f"Keep a reference to the SSLContext while calling {name}.")
             context = trust.new_context()
-        if name in _HANDSHAKES and trust is not None and self._is_like(context, trust):
-            return getattr(trust.context, name)(*args, **kwargs)
-        if name in _REPEATED_WRITES and getattr(self, name)(context, *args, **kwargs):
-            return None
+        if type(context) is self._class:  # A class that was put on it may override any method.
+            if name in _HANDSHAKES and trust is not None and self._is_like(context, trust):
+                return getattr(trust.context, name)(*args, **kwargs)
+            if name in _REPEATED_WRITES and getattr(self, name)(context, *args, **kwargs):
+                return None
         self._stop_using_the_cache(context)
         result = _plain(context, name)(*args, **kwargs)
         if name == "load_verify_locations":
@@ -142,6 +144,8 @@ class ClientContext:
             try:
                 if trust is not None:
                     trust.load_into(context)
+            except ContextError as error:
+                raise error.as_os_error() from None
             finally:
                 self._is_loading = False
             self._trust = None
@@ -157,13 +161,8 @@ class ClientContext:
             events.client_left_the_cache(self._owner, saved)
 
 
-class _Method:
-    def __init__(self, client: ClientContext, name: str) -> None:
-        self._client = client
-        self.__name__ = name
-
-    def __call__(self, *args: Any, **kwargs: Any) -> object:
-        return self._client.call(self.__name__, args, kwargs)
+class _Method(functools.partial):  # type: ignore[type-arg]
+    """One of a context's methods, on its way to ClientContext.call."""
 
 
 @functools.lru_cache(maxsize=8)
@@ -197,8 +196,7 @@ def identity_of(
     """None unless it is just one or two paths."""
     if not isinstance(certfile, (str, os.PathLike)) or password is not None:
         return None
-    if keyfile is None:
-        return Identity(os.fsdecode(certfile))
-    if not isinstance(keyfile, (str, os.PathLike)):
+    if not isinstance(keyfile, (str, os.PathLike, type(None))):
         return None
-    return Identity(os.fsdecode(certfile), os.fsdecode(keyfile))
+    key = None if keyfile is None else os.fsdecode(keyfile)
+    return Identity(os.fsdecode(certfile), key)

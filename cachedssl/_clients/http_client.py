@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
-from .._patches import Function, Hook, bind
+from .._patches import Function, Hook, bind, defined_class
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
 from .cached import Factory, find_trust
@@ -23,11 +23,10 @@ _CREATE_HTTPS_CONTEXT = "ssl _create_default_https_context set_alpn_protocols po
 
 def hooks(module: ModuleType) -> list[Hook]:
     if hasattr(module, "_create_https_context"):
-        return [Hook(module, "_create_https_context", functools.partial(_wrap_factory, module))]
-    if sys.version_info < (3, 12):
-        for cls in module.HTTPConnection.__subclasses__():  # Mocks replace the name.
-            if (cls.__module__, cls.__name__) == ("http.client", "HTTPSConnection"):
-                return [Hook(cls, "__init__", functools.partial(_wrap_init, module))]
+        return [Hook(module, "_create_https_context", functools.partial(_on_factory, module))]
+    cls = defined_class(module, "HTTPSConnection")
+    if sys.version_info < (3, 12) and cls is not None:
+        return [Hook(cls, "__init__", functools.partial(_on_init, module))]
     seams.left_alone(seams.unexpected("http.client"), "http.client")
     return []
 
@@ -36,40 +35,33 @@ def warm_up(module: ModuleType, verify: object) -> None:
     module.HTTPSConnection("host.invalid")  # The object connects only for a request.
 
 
-def _wrap_factory(module: ModuleType, original: Function) -> Function:
-    def hook(http_version: int) -> object:
-        if not _may_save_a_load(module):
-            return original(http_version)
-        try:
-            name = "_create_https_context"
-            create = seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
-            factory = _factory(module, create, http_version, _alpn(http_version))
-            return _context(factory, module.HTTPSConnection, None)
-        except ContextError as error:
-            seams.left_alone(error, "http.client")
+def _on_factory(module: ModuleType, original: Function, http_version: int) -> object:
+    if not _may_save_a_load(module):
         return original(http_version)
+    try:
+        name = "_create_https_context"
+        create = seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
+        factory = _factory(module, create, http_version, _alpn(http_version))
+        return _context(factory, module.HTTPSConnection, None)
+    except ContextError as error:
+        seams.left_alone(error, "http.client")
+    return original(http_version)
 
-    return hook
 
-
-def _wrap_init(module: ModuleType, original: Function) -> Function:
+def _on_init(module: ModuleType, original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """Up to Python 3.11, the constructor calls the ssl module's factory itself."""
-
-    def hook(self: Any, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("context") is None and _may_save_a_load(module):
-            try:
-                init = seams.require_stock(original, "HTTPSConnection.__init__", "http.client")
-                given = seams.by_name(init, args, kwargs)
-                identity = identity_of(given.get("cert_file"), given.get("key_file"))
-                sets_alpn = "set_alpn_protocols" in init.__code__.co_names  # From 3.10.
-                alpn = _alpn(self._http_vsn) if sets_alpn else ()
-                factory = _factory(module, _set_up, module.ssl.create_default_context, alpn)
-                kwargs["context"] = _context(factory, type(self), identity)
-            except ContextError as error:
-                seams.left_alone(error, type(self))
-        bind(original, self)(*args, **kwargs)
-
-    return hook
+    if kwargs.get("context") is None and _may_save_a_load(module):
+        try:
+            init = seams.require_stock(original, "HTTPSConnection.__init__", "http.client")
+            given = seams.by_name(init, args, kwargs)
+            identity = identity_of(given.get("cert_file"), given.get("key_file"))
+            sets_alpn = "set_alpn_protocols" in init.__code__.co_names  # From 3.10.
+            alpn = _alpn(self._http_vsn) if sets_alpn else ()
+            factory = _factory(module, _set_up, module.ssl.create_default_context, alpn)
+            kwargs["context"] = _context(factory, type(self), identity)
+        except ContextError as error:
+            seams.left_alone(error, type(self))
+    bind(original, self)(*args, **kwargs)
 
 
 def _set_up(create_default_context: Function) -> object:

@@ -41,7 +41,7 @@ def hooks(package: ModuleType) -> list[Hook]:
     for name in ("HTTPTransport", "AsyncHTTPTransport"):
         transport = getattr(package, name, None)
         if isinstance(transport, type):
-            found.append(Hook(transport, "__init__", functools.partial(_wrap, package.__name__)))
+            found.append(Hook(transport, "__init__", functools.partial(_on_init, package.__name__)))
         else:
             seams.left_alone(seams.unexpected(f"{package.__name__}.{name}"), package.__name__)
     return found
@@ -51,20 +51,17 @@ def warm_up(package: ModuleType, verify: object) -> None:
     package.HTTPTransport().close()
 
 
-def _wrap(package: str, original: Function) -> Function:
-    def hook(self: object, *args: Any, **kwargs: Any) -> None:
-        verify = args[0] if args else kwargs.get("verify", True)
-        if state.is_on and (verify is True or isinstance(verify, str)):
-            try:
-                init = seams.require_stock(original, "__init__", f"{package}._transports.default")
-                given = seams.by_name(init, args, kwargs)
-                context = _context(package, init, type(self), given)
-                args, kwargs = (), {**given, "verify": context or verify}
-            except ContextError as error:
-                seams.left_alone(error, type(self))
-        bind(original, self)(*args, **kwargs)
-
-    return hook
+def _on_init(package: str, original: Function, self: object, *args: Any, **kwargs: Any) -> None:
+    verify = args[0] if args else kwargs.get("verify", True)
+    if state.is_on and (verify is True or isinstance(verify, str)):
+        try:
+            init = seams.require_stock(original, "__init__", f"{package}._transports.default")
+            given = seams.by_name(init, args, kwargs)
+            context = _context(package, init, type(self), given)
+            args, kwargs = (), {**given, "verify": context or verify}
+        except ContextError as error:
+            seams.left_alone(error, type(self))
+    bind(original, self)(*args, **kwargs)
 
 
 def _context(

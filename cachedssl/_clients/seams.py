@@ -6,20 +6,14 @@ import os
 import re
 from typing import Any, Iterable, Mapping
 
-from .._errors import (
-    REMOVE_THE_PATCH,
-    USE_A_LISTED_VERSION,
-    ContextError,
-    Uncacheable,
-    does_not_load,
-    replaced_by,
-)
+from .. import _errors
+from .._diagnostics import events
+from .._errors import ContextError, Uncacheable, does_not_load, replaced_by
 from .._patches import STANDARD_CONTEXTS, Function, global_of, module_of, unhooked
-from .._reporting import events
 
 
 def unexpected(name: str) -> Uncacheable:
-    return Uncacheable(f"{name} is not as cachedssl expects", USE_A_LISTED_VERSION)
+    return Uncacheable(f"{name} is not as cachedssl expects", _errors.USE_A_LISTED_VERSION)
 
 
 def require_stock(found: object, name: str, module: str) -> Function:
@@ -28,7 +22,7 @@ def require_stock(found: object, name: str, module: str) -> Function:
     if function is None:
         raise unexpected(f"{module}'s {name}")
     if module_of(function) != module:
-        raise Uncacheable(f"other code has replaced {module}'s {name}", REMOVE_THE_PATCH)
+        raise Uncacheable(f"other code has replaced {module}'s {name}", _errors.REMOVE_THE_PATCH)
     return function
 
 

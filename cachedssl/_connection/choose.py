@@ -10,55 +10,48 @@ import os
 import ssl
 from typing import NamedTuple
 
-from urllib3.exceptions import SSLError
+import urllib3
 
-from .. import _compat
+from .. import _compat, _errors
 from .._compat import HTTPSConnection, TLSEnvironment
-from .._errors import (
-    REMOVE_THE_PATCH,
-    USE_CONFIGURE,
-    ContextError,
-    Uncacheable,
-    Unshareable,
-    cannot_apply,
-    replaced_by,
-)
+from .._diagnostics import events
+from .._errors import ContextError, Uncacheable, Unshareable, cannot_apply, replaced_by
 from .._options import ClientCert
 from .._patches import original_class
-from .._reporting import events
 from .._tls import frozen
 from .._tls.cache import ContextCache, Lookup
-from .._tls.context import BuiltContext, fill
 from .._tls.files import Files, raise_unless_about_a_file, snapshot
+from .._tls.fill import BuiltContext, fill
 from .._tls.settings import Identity, TLSSettings
+from .._tls.trust_store import needs_repair
 from . import stand_ins
 from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
 
 
-class ConnectOverrides:
+class ConnectOverrides(NamedTuple):
     """What a connection gets while it connects."""
 
+    environment: TLSEnvironment
+    origin: StandIn
     context: ssl.SSLContext | None = None  # Behind `origin`, unless that is its owner's.
     lookup: Lookup | None = None  # Set if that came from the cache.
     proxy: StandIn | None = None  # For the TLS to an HTTPS proxy.
 
-    def __init__(self, environment: TLSEnvironment, origin: StandIn) -> None:
-        self.environment = environment
-        self.origin = origin
-
 
 def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
-    """Raises ContextError if the connection has to be left to stock, or cannot be made."""
-    environment = _compat.current_environment()
-    require_stock_urllib3(environment)
+    """A cached context, one built for this connection alone, or the one that its owner supplied.
+
+    Raises ContextError if the connection has to be left to stock, or cannot be made.
+    """
+    environment = stock_environment()
     _require_known(conn)
     chooser = _Chooser(conn, info.cache or cache, environment)
     request = info.request_as_asked(conn)
     if request is not None:
         return chooser.for_request(request)
     if info.required_option:
-        raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH)
+        raise Uncacheable("other code changes the connection's TLS", _errors.REMOVE_THE_PATCH)
     return chooser.for_arguments()
 
 
@@ -70,24 +63,21 @@ class _Chooser:
         self._cache = cache
         self._environment = environment
         self._may_repair = False
-        self._must_apply_to: RequestTLS | None = None
+        self._request: RequestTLS | None = None
 
     def for_request(self, request: RequestTLS) -> ConnectOverrides:
         """The connection has just what a request's `verify` and `cert` gave it."""
-        settings = request.settings
-        if request.required_option:
-            # The options use methods and attributes that pyOpenSSL's context lacks, or ignores.
-            if not issubclass(self._environment.context_class, _ssl._SSLContext):
-                raise replaced_by(self._environment.context_class)
-            self._may_repair = True
-            self._must_apply_to = request
-        elif _compat.is_stock_connection(original_class(self._conn)):
-            self._may_repair = self._environment.is_standard
+        self._request, settings = request, request.settings
+        # The options use methods and attributes that pyOpenSSL's context lacks, or ignores.
+        context_class = self._environment.context_class
+        if request.required_option and not issubclass(context_class, _ssl._SSLContext):
+            raise replaced_by(context_class)
+        self._may_repair = bool(request.required_option) or self._environment.is_standard
         if not (self._conn.ca_certs or self._conn.ca_cert_dir):
             settings = settings._replace(ca_paths=())  # Stock would not load the bundle either.
         overrides = self._load(settings, self._conn)
         if _compat.has_tls_to_proxy(self._conn):
-            overrides.proxy = self._for_proxy(settings)
+            return overrides._replace(proxy=self._for_proxy(settings))
         return overrides
 
     def for_arguments(self) -> ConnectOverrides:
@@ -100,7 +90,8 @@ class _Chooser:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
             events.context_supplied(conn.ssl_context, original_class(conn))
         if _compat.has_tls_to_proxy(conn) and _compat.has_known_proxy_check(conn):
-            overrides.proxy = self._for_proxy(_read_settings(conn, self._environment))
+            proxy = self._for_proxy(_read_settings(conn, self._environment))
+            return overrides._replace(proxy=proxy)
         return overrides
 
     def _for_proxy(self, origin: TLSSettings) -> StandIn:
@@ -118,36 +109,51 @@ class _Chooser:
         lookup = None
         try:
             require_shareable(self._environment)
-            settings = with_system_store(settings, self._environment)
+            settings = settings.with_system_store(self._environment.has_system_store)
             lookup = self._cache._get(settings, builder, self._may_repair)
             context = lookup.cached.context
         except Unshareable as reason:
-            if self._must_apply_to is None:
+            if self._request is None or not self._would_stock_lose_something(self._request):
                 raise
             context = builder.build_uncached(settings)
             host = _compat.origin_host(self._conn)
-            events.not_cached(reason, self._must_apply_to.adapter_class, host)
-        overrides = ConnectOverrides(self._environment, stand_ins.for_loaded(context, self._conn))
-        overrides.context = context
-        overrides.lookup = lookup
-        return overrides
+            events.not_cached(reason, self._request.adapter_class, host)
+        stand_in = stand_ins.for_loaded(context, self._conn)
+        return ConnectOverrides(self._environment, stand_in, context, lookup)
+
+    def _would_stock_lose_something(self, request: RequestTLS) -> bool:
+        """If so, we still build a context that cannot be shared, for this connection alone."""
+        if request.required_option:
+            return True
+        return self._may_repair and any(map(needs_repair, map(snapshot, request.settings.ca_paths)))
 
 
 def _require_known(conn: HTTPSConnection) -> None:
-    """Raise unless cachedssl knows everything that shapes this connection's TLS."""
+    """Raise unless cachedssl knows everything that shapes this connection's TLS.
+
+    What we do not know cannot be in the cache key. If a later urllib3 or a subclass adds a setting,
+    a cached context would silently ignore it.
+    """
     if _compat.is_forwarded(conn):
         raise Uncacheable("the proxy forwards requests", "Only a tunnel's TLS is cached.")
-    missing = _compat.missing_argument(conn)
-    if missing is not None:
-        raise Uncacheable(f"the connection has no {missing}", USE_CONFIGURE)
+    for name in _compat.REQUEST_ARGUMENTS:
+        if not hasattr(conn, name):
+            raise Uncacheable(f"the connection has no {name}", _errors.USE_CONFIGURE)
     unknown = _compat.unknown_setting(conn)
     if unknown is not None:
-        raise Uncacheable(f"the connection has an unknown setting, {unknown}", USE_CONFIGURE)
+        reason = f"the connection has an unknown setting, {unknown}"
+        raise Uncacheable(reason, _errors.USE_CONFIGURE)
     if isinstance(conn.cert_file, ClientCert):  # requests 2.32 and later put it on the pool.
-        raise SSLError(cannot_apply("ClientCert", "the adapter manages TLS"))
+        reason = "the adapter has its own cert_verify or send"
+        raise urllib3.exceptions.SSLError(cannot_apply("ClientCert", reason))
 
 
 def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSettings:
+    """The connection's TLS arguments as a part of the cache key.
+
+    Only values that cannot change are taken. A callback for the password, for example, could give
+    another answer next time.
+    """
     arguments = _compat.tls_arguments(conn)
     del arguments["ssl_context"]
     for name, value in arguments.items():
@@ -165,19 +171,17 @@ def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSet
     file, directory = arguments["ca_certs"], arguments["ca_cert_dir"]
     data = arguments["ca_cert_data"]
     if not any((file, directory, data)):
-        return with_system_store(settings, environment)
+        return settings
     if data is not None and not environment.is_standard:
         raise Uncacheable("only the ssl module's ca_cert_data is cached", "Name a CA file.")
     return settings._replace(ca_paths=_ca_paths(file, directory), ca_data=data)
 
 
-def with_system_store(settings: TLSSettings, environment: TLSEnvironment) -> TLSSettings:
-    """urllib3 loads it only if the context can, which pyOpenSSL's cannot."""
-    settings = settings._replace(system_store=())
-    return settings.with_system_store() if environment.has_system_store else settings
-
-
 def _ca_paths(file: str | None, directory: str | None) -> tuple[str, ...]:
+    """OpenSSL refuses a directory as `ca_certs`, and finds nothing in a file as `ca_cert_dir`.
+
+    We load a path as whatever it is, so without this check either mistake would gain trust.
+    """
     paths = []
     for path, is_directory in ((file, False), (directory, True)):
         if path is None:
@@ -212,43 +216,47 @@ class Urllib3Builder(NamedTuple):
 
     def build_uncached(self, settings: TLSSettings) -> ssl.SSLContext:
         """A context for one user alone."""
-        files = settings.snapshots()
-        for file in files.values():
-            is_passed_over = (
-                isinstance(file.problem, Unshareable) or file.path in settings.system_store
-            )
-            if file.problem is not None and not is_passed_over:
-                raise file.problem
         context = _new_context(settings)
-        if self.environment.alpn:
-            context.set_alpn_protocols(self.environment.alpn)
-        built = fill(context, settings, files, may_repair=True)
+        context.set_alpn_protocols(self.environment.alpn)
+        built = fill(context, settings, settings.snapshots(), may_repair=True)
         context.check_hostname = self.check_hostname
-        events.cas_loaded(context, built.cas)
+        events.cas_loaded(built.cas)
         return built.context
 
 
 def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) -> Urllib3Builder:
-    """`owner` is the connection or the ProxyConfig, which may want the name checked otherwise."""
+    """Decides whether OpenSSL checks the host name, just as urllib3 would for its own context.
+
+    It is off where urllib3 checks a name or a pin itself, after the handshake. `owner` is the
+    connection or the ProxyConfig, which may ask for that.
+    """
     if verify_mode != ssl.CERT_REQUIRED or _compat.checks_name_itself(owner):
         return Urllib3Builder(environment, check_hostname=False)
     return Urllib3Builder(environment, check_hostname=environment.lets_openssl_check_names)
 
 
-def require_stock_urllib3(environment: TLSEnvironment) -> None:
+def stock_environment() -> TLSEnvironment:
+    """How urllib3 makes a context now. Raises if it does so in a way that we do not know."""
+    environment = _compat.current_environment()
     unsupported = _compat.why_unsupported()
     if unsupported is not None:
         raise unsupported
     if not environment.has_stock_functions:
         reason = "another library has replaced urllib3's TLS functions"
-        raise Uncacheable(reason, REMOVE_THE_PATCH, is_process_wide=True)
+        raise Uncacheable(reason, _errors.REMOVE_THE_PATCH, is_process_wide=True)
+    return environment
 
 
 def require_shareable(environment: TLSEnvironment) -> None:
+    """Raise unless the class of urllib3's contexts is known to be safe to share.
+
+    truststore's, for one, turns its own checks off during each handshake, and can stay so if two
+    threads use it at once.
+    """
     if not _compat.is_shareable(environment.context_class):
         module = environment.context_class.__module__
         reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
-        raise Unshareable(reason, REMOVE_THE_PATCH, is_process_wide=True)
+        raise Unshareable(reason, _errors.REMOVE_THE_PATCH, is_process_wide=True)
 
 
 def _new_context(settings: TLSSettings) -> ssl.SSLContext:

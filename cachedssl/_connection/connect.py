@@ -5,19 +5,18 @@ from __future__ import annotations
 import copyreg
 import functools
 from contextlib import ExitStack, contextmanager
-from socket import socket
 from typing import TYPE_CHECKING, Callable, Iterator, SupportsIndex
 
-from urllib3.exceptions import SSLError
+import urllib3
 
 from .. import _compat
 from .._compat import HTTPSConnection
+from .._diagnostics import counts, events
 from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable, cannot_apply, does_not_load
 from .._patches import original_class
-from .._reporting import events
 from .._tls.cache import Lookup, default_cache
-from .._tls.context import refuse_if_encrypted
 from .._tls.files import signature, snapshot
+from .._tls.fill import refuse_if_encrypted
 from .._tls.frozen import SharedContextError
 from .choose import ConnectOverrides, choose
 from .info import NO_INFO, ConnectionInfo, attach_new_info, info_of
@@ -57,10 +56,15 @@ class MustReachOurs(_AnyConnection):
         if info.required_option and info.connect_count == count:
             self.close()
             reason = f"{original_class(self).__module__} has its own way to connect"
-            raise SSLError(cannot_apply(info.required_option, reason))
+            raise urllib3.exceptions.SSLError(cannot_apply(info.required_option, reason))
 
 
 def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Choose) -> None:
+    """Connect in one of three ways, depending on what `next_connect` is.
+
+    If it is urllib3's own, it runs with the context that we choose. If another library has patched
+    it, the patch decides, unless that would lose one of the request's options.
+    """
     info = info_of(conn)
     if info is NO_INFO:
         info = attach_new_info(conn)
@@ -68,17 +72,18 @@ def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Cho
         next_connect()
         return
     info.environment = None
+    counts.add(connections=1)
     try:
         if _compat.is_stock_connect(next_connect):
             _connect_directly(conn, info, next_connect, choose)
         elif info.required_option:
-            _connect_beneath_patch(conn, info, next_connect, choose)
+            _apply_options_despite_patch(conn, info, next_connect, choose)
         else:
-            _connect_through_patch(conn, info, next_connect)
+            _leave_to_patch(conn, info, next_connect)
     except ContextError as error:
         if info.in_urlopen:  # Our pool raises it from there, so that it is not retried.
             raise
-        raise SSLError(str(error)) from error.__cause__
+        raise urllib3.exceptions.SSLError(str(error)) from error.__cause__
     finally:
         _compat.forget_openssl_error()
 
@@ -104,10 +109,16 @@ def _connect_directly(
         info.in_connect = False
 
 
-def _connect_through_patch(
+def _leave_to_patch(
     conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Callable[[], None]
 ) -> None:
-    """The patch may set arguments after we have read them, so only a hook beneath it can choose."""
+    """Run another library's `connect` without a context of ours.
+
+    The patch may change the TLS arguments after we have read them, so a context that we chose now
+    could hold the wrong trust. If install()'s hook lies beneath the patch, it still gets to choose.
+    If it does not, the load is reported as uncached, and the connection is not reused if a file
+    changed meanwhile.
+    """
     count = info.connect_count
     _refuse_to_prompt(info)
     try:
@@ -119,7 +130,7 @@ def _connect_through_patch(
             _after_stock_connect(conn, info)
 
 
-def _connect_beneath_patch(
+def _apply_options_despite_patch(
     conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Callable[[], None], choose: Choose
 ) -> None:
     """The request has an option that stock would lose, so the patch cannot be left alone.
@@ -129,7 +140,7 @@ def _connect_beneath_patch(
     """
     count, open_socket = info.connect_count, conn._new_conn
 
-    def choose_and_open_socket() -> socket:
+    def choose_and_open_socket() -> object:
         if not info.in_connect:  # If it is, install()'s hook has chosen.
             if not _compat.is_called_by_stock_connect():
                 raise _patched()
@@ -151,10 +162,15 @@ def _connect_beneath_patch(
 
 @contextmanager
 def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose) -> Iterator[None]:
+    """Give `conn` the chosen context while urllib3 connects, and tag it if that succeeds.
+
+    If other code tries to change the TLS meanwhile, the socket is closed before any request is sent
+    on it, and Uncacheable is raised.
+    """
     try:
         overrides = choose(conn, info)
     except OSError as error:  # A signal handler's, say. urllib3 wraps one in its own load too.
-        raise SSLError(error) from error
+        raise urllib3.exceptions.SSLError(error) from error
     values: dict[str, object] = {"ssl_context": overrides.origin}
     if overrides.proxy is not None and conn.proxy_config is not None:
         values["proxy_config"] = conn.proxy_config._replace(ssl_context=overrides.proxy)  # type: ignore[arg-type]
@@ -177,6 +193,12 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
 def _require_unchanged(
     conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverrides, arguments: object
 ) -> None:
+    """Raise if the handshake may not have used the context in the way that we chose it.
+
+    A subclass can change a TLS argument while it opens its socket, and the cached context would not
+    have that change. It can also make the TLS socket from a context of its own, which would not
+    have the request's options.
+    """
     if _compat.tls_arguments(conn) != arguments:
         raise SharedContextError("connect")
     if info.required_option and not _compat.was_wrapped_by(conn, overrides.context):
@@ -184,7 +206,11 @@ def _require_unchanged(
 
 
 def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverrides) -> None:
-    """Tag `conn` with what was loaded. A file may have changed since the request looked."""
+    """Tag `conn` with what its context really holds.
+
+    A file may have changed since the request looked at it. With the request's own tag, a connection
+    made under the new content would serve requests for the old, should that return.
+    """
     request = info.request_as_asked(conn)
     if request is None:
         return
@@ -195,9 +221,8 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     if cached.key is None:
         info.tag = request.tag.unmatchable()
         return
-    info.tag = request.tag
-    if cached.key.content != request.tag.content:
-        info.tag = request.tag._replace(content=cached.key.content)
+    # A request's settings never name the system store.
+    info.tag = request.tag._replace(content=cached.key.content._replace(system_store=()))
     info.environment = overrides.environment
     info.client_chain = cached.client_chain
 
@@ -221,7 +246,10 @@ def _patched() -> Uncacheable:
 
 
 def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
-    """Return if the connection may be left to stock, which then raises its own errors."""
+    """Return if the connection may be left to stock, which then raises its own errors.
+
+    It may not if the request has an option: stock would connect without it.
+    """
     if not isinstance(error, Uncacheable):
         is_standard = _compat.current_environment().is_standard
         if info.request_as_asked(conn) and (info.required_option or is_standard):
@@ -235,6 +263,7 @@ def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextE
 
 
 def _refuse_to_prompt(info: ConnectionInfo) -> None:
+    """For an encrypted key, stock would wait for a password on the terminal."""
     identity = None if info.request is None else info.request.settings.identity
     if identity is None:
         return

@@ -80,7 +80,9 @@ NO_INFO = ConnectionInfo()  # For a connection that cachedssl has not seen. Neve
 
 
 def info_of(conn: HTTPSConnection | None) -> ConnectionInfo:
-    return getattr(conn, "_cachedssl", NO_INFO)
+    """Through its dictionary, since a mock has every attribute that it is asked for."""
+    info: ConnectionInfo = getattr(conn, "__dict__", {}).get("_cachedssl", NO_INFO)
+    return info
 
 
 def attach_new_info(conn: HTTPSConnection) -> ConnectionInfo:

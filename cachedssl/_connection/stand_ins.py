@@ -31,7 +31,11 @@ class StandIn:
 
 
 def for_loaded(context: ssl.SSLContext, conn: HTTPSConnection) -> StandIn:
-    """The stand-in skips the very loads that urllib3 makes from the attributes of `conn`."""
+    """A stand-in that skips the loads which urllib3 makes from the attributes of `conn`.
+
+    The context already has those. Any other load raises, since skipping it would lose a CA or an
+    identity, and making it would change the context for everybody.
+    """
     given = _compat.tls_arguments(conn)
     cas = [given["ca_certs"], given["ca_cert_dir"], given["ca_cert_data"]]
     identity = [given["cert_file"], given["key_file"], given["key_password"]]
@@ -57,6 +61,10 @@ def _skipping(method: str, done: list[object]) -> Callable[..., None]:
 
 
 def for_owner(context: ssl.SSLContext) -> StandIn:
+    """A stand-in for a context that the program supplied. It skips only a repeated CA load.
+
+    A context with methods of its own may do something else on each call, so it is left to stock.
+    """
     if frozen.is_ours(context):
         return StandIn(context)
     if not _compat.is_shareable(type(context)) or "load_verify_locations" in vars(context):
@@ -77,7 +85,11 @@ def for_owner(context: ssl.SSLContext) -> StandIn:
 
 
 def checking_name(stand_in: StandIn, host: str) -> StandIn:
-    """urllib3 1.26 checks a proxy's name only if it made the context itself."""
+    """Check the host name of an HTTPS proxy after the handshake.
+
+    urllib3 1.26 does so only if it made the context itself. Without this, any certificate from a
+    trusted CA would pass for the proxy's.
+    """
 
     def wrap_socket(sock: socket.socket, server_hostname: str | None = None) -> ssl.SSLSocket:
         wrapped: ssl.SSLSocket = stand_in.wrap_socket(sock, server_hostname=server_hostname)

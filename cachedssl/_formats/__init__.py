@@ -1,1 +1,5 @@
-"""Bytes to bytes, for what OpenSSL does not take as it is. It never sees a context or a file."""
+"""Bytes to bytes. Nothing here sees a context or a file.
+
+blocks.py says which parts of a file OpenSSL takes. The rest is imported only for what OpenSSL does
+not take as it is.
+"""

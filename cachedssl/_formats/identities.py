@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Iterator
 
 from . import der, pkcs12, reader
@@ -9,6 +10,8 @@ from .pem import Unreadable
 from .reader import CERTIFICATE, KEYSTORE, PKCS12, Contents, Item
 
 _MAX_CERTIFICATES = 1000  # Far more than fit in a handshake.
+_MAX_JSON_BYTES = 1024 * 1024
+_JSON_STRING = re.compile(r'"(?:[^"\\\n]+|\\.)*"?')
 _KEY_LABELS = ("PRIVATE KEY", "PKCS#11 PROVIDER URI")
 _KEYSTORE = (
     "it is a Java keystore. Convert it: keytool -importkeystore -srckeystore {file} "
@@ -34,13 +37,24 @@ _CONVERT = "openssl pkey -provider legacy -provider default -in {file} -aes256 -
 
 
 def read(data: bytes, password: bytes | None) -> Contents:
+    """The leaf and the key that OpenSSL would take come first, so that a repair never replaces
+    them, for example with an old pair that was indented to turn it off.
+    """
     contents = reader.read(data)
+    if contents.text.lstrip().startswith("{") and len(data) < _MAX_JSON_BYTES:
+        data = _JSON_STRING.sub(_kept_if_pem, contents.text).encode("latin-1")
+        contents = reader.read(data)
     for item in contents.items:
         if item.label == KEYSTORE:
             raise Unreadable(_KEYSTORE)
         if item.label == PKCS12 and not item.fault:
             return contents._replace(items=pkcs12.items_in(item.data, password))
-    return contents
+    return contents._replace(items=reader.openssls_identity(data) + contents.items)
+
+
+def _kept_if_pem(string: re.Match[str]) -> str:
+    """A JSON secret has other fields too, which would pass for comments or for damaged blocks."""
+    return string[0] if "-----" in string[0] or reader.ENCODED_BEGIN in string[0] else '""'
 
 
 def certificates(contents: Contents) -> list[Item]:
@@ -70,8 +84,6 @@ def private_key(contents: Contents) -> Item:
             raise Unreadable(item.fault)
         if item.label == "OPENSSH PRIVATE KEY":
             raise Unreadable(_OPENSSH)
-        if not item.data:
-            raise Unreadable(f"the block at {item.place} is damaged or truncated. Copy it again")
         return item
     raise Unreadable(contents.unread or _lacks(contents, "private key"))
 
@@ -79,7 +91,7 @@ def private_key(contents: Contents) -> Item:
 def _lacks(contents: Contents, what: str) -> str:
     if contents.form == "PEM":
         what = f"PEM {what}"
-    return f"it holds no {what}. Pass both the certificate and its key"
+    return contents.encoded_pem or f"it holds no {what}. Pass both the certificate and its key"
 
 
 def key_as_pem(key: Item) -> bytes:

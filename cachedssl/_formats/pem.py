@@ -7,12 +7,14 @@ import re
 import shlex
 from typing import NamedTuple
 
+from .blocks import MARKER
+
 # The limits bound the time and memory that any 16 MiB can cost. Real certificates stay under them.
 _MAX_LINES = 300_000
 _MAX_MARKERS = 80_000
 _MAX_OTHER_TEXT = 2 * 1024 * 1024
 
-MARKER = re.compile(r"-----(BEGIN|END) ([A-Z0-9 #.]{1,40})-----")
+_MARKER = re.compile(MARKER)
 # What may stand before BEGIN: indentation, or the start of a value in YAML, JSON or a .env file.
 _VALUE_START = re.compile(r"""((?!.*://).*[\["']|(export )?[\w.-]+=|)""")
 _YAML_KEY = re.compile(r"[\w.-]+:")
@@ -22,9 +24,12 @@ _LINE_COMMENT = re.compile(r"""(?:^|[\s"'])(?:#|;|//|REM\b)""")
 _BLOCK_COMMENT = re.compile(
     r"(?:^|(?<=\\n))[ \t]*(?:/\*.*?(\*/|\Z)|<!--.*?(-->|\Z)|<#.*?(#>|\Z))", re.DOTALL | re.MULTILINE
 )
+_HEADER = re.compile(r"(Proc-Type|DEK-Info): *[\w,-]*")
+_NOT_BASE64 = re.compile(r"\\u[0-9A-Fa-f]{4}|[^A-Za-z0-9+/=\s]", re.ASCII)
 _OPENER = re.compile(r"/\*|<!--|<#")
 _BASE64_OF_A_CERTIFICATE = re.compile(r"MII[\w+/]{2}[DTjz]C[BC][\w+/]{50}")
-
+_NO_BEGIN = "line {} has a certificate with no proper BEGIN line. Add that line"
+_LOST_LINE_ENDS = "line {} has a whole block behind a comment. Restore its line ends, or delete it"
 
 CONVERT_PKCS12 = "For an old cipher, add -legacy to this. Convert it: openssl pkcs12 -in {file}"
 
@@ -42,6 +47,7 @@ class TextBlock(NamedTuple):
     line: int
     body: str
     fault: str | None = None
+    foreign_text: str | None = None  # What its body has in place of base64, and where.
 
 
 def blocks_in(text: str) -> tuple[list[TextBlock], str | None]:
@@ -91,12 +97,17 @@ class _Scanner:
             self._read_part(part, is_escaped=len(parts) > 1)
 
     def _read_part(self, text: str, is_escaped: bool) -> None:
-        position, is_commented = 0, False
-        for marker in MARKER.finditer(text):
+        """A comment covers the rest of its line. But in a file that has lost its line ends, the
+        `# name` above one block would cover all the later ones. So a whole block on a commented
+        line counts as turned off only right behind the comment marker, or as the value of a name.
+        """
+        position = 0
+        is_commented = is_in_value = is_unsure = False
+        for marker in _MARKER.finditer(text):
             kind, label = marker.groups()
             lead, position = text[position : marker.start()], marker.end()
             if self._opened is not None:
-                self._body.append(lead)
+                self._read_body(self._opened, lead)
                 if self.close_block(label if kind == "END" else None):
                     continue
             if not is_commented:
@@ -106,6 +117,12 @@ class _Scanner:
                     self._may_be_in_a_comment = True  # Or it may end at an escaped newline.
             if is_commented:
                 self._in_commented_block = kind == "BEGIN"
+                is_in_value = is_in_value or lead.endswith(('"', "'", "="))
+                if kind == "BEGIN":
+                    is_unsure = not (is_in_value or _COMMENT_ALONE.search(lead))
+                elif is_unsure:
+                    fault = _LOST_LINE_ENDS.format(self._number)
+                    self.blocks.append(TextBlock(label, self._number, "", fault))
                 continue
             if kind == "BEGIN":
                 self._open_block(label, lead.strip(), is_escaped)
@@ -113,9 +130,18 @@ class _Scanner:
                 self.blocks.append(_truncated(TextBlock(label, self._number, "")))
             self._in_commented_block = False
         if self._opened is not None:
-            self._body.append(text[position:])
+            self._read_body(self._opened, text[position:])
         elif not is_commented:
             self._read_other_text(text[position:])
+
+    def _read_body(self, opened: TextBlock, text: str) -> None:
+        """The body may be a key, so only one character or one escape of it is ever quoted."""
+        self._body.append(text)
+        found = _NOT_BASE64.search(_HEADER.sub("", text))
+        if found and not opened.foreign_text:
+            shown = f"'{found[0]}'" if " " < found[0] < "\x7f" else "a special character"
+            cause = f"line {self._number} has {shown} in place of base64. Save it as plain PEM"
+            self._opened = opened._replace(foreign_text=cause)
 
     def _read_other_text(self, text: str) -> None:
         """Text between blocks means nothing, unless it could hide a certificate or is one."""
@@ -130,10 +156,7 @@ class _Scanner:
             )
             self.doubts.setdefault("opener", doubt)
         if not self._in_commented_block and _BASE64_OF_A_CERTIFICATE.search(text):
-            fault = (
-                f"line {self._number} starts a certificate that is truncated, or has no proper "
-                "BEGIN and END lines. Copy it again, whole"
-            )
+            fault = _NO_BEGIN.format(self._number)
             self.blocks.append(TextBlock("CERTIFICATE", self._number, "", fault))
 
     def _open_block(self, label: str, lead: str, is_escaped: bool) -> None:

@@ -16,13 +16,11 @@ _PLACE = "its PKCS#12 data"
 
 def items_in(data: bytes, password: bytes | None) -> list[Item]:
     serialization = _import_serialization("PKCS#12")
-    with _translated(
-        f"cryptography cannot parse its PKCS#12 data, which may be damaged. {_CONVERT}"
-    ):
+    _require_usable(password or b"")
+    cause = f"cryptography cannot parse its PKCS#12 data, which may be damaged. {_CONVERT}"
+    with _translated(cause):
         try:
-            key, leaf, chain = serialization.pkcs12.load_key_and_certificates(
-                data, _usable(password)
-            )
+            key, leaf, chain = serialization.pkcs12.load_key_and_certificates(data, password)
         except ValueError as error:
             if "password" not in str(error):
                 raise
@@ -35,9 +33,8 @@ def items_in(data: bytes, password: bytes | None) -> list[Item]:
         if key is not None:
             form = serialization.PrivateFormat.PKCS8
             plain = key.private_bytes(encoding, form, serialization.NoEncryption())
-            items.append(
-                Item("PRIVATE KEY", _as_its_certificate_has_it(plain, certificates), _PLACE)
-            )
+            plain = _as_its_certificate_has_it(plain, certificates)
+            items.append(Item("PRIVATE KEY", plain, _PLACE))
     return items
 
 
@@ -78,14 +75,11 @@ def _name_of(algorithm: der.Element) -> str:
     return der.dotted(name)
 
 
-def _usable(password: bytes | None) -> bytes | None:
-    if password is None:
-        return None
+def _require_usable(password: bytes) -> None:
     if b"\0" in password:  # Some versions panic.
         raise Unreadable("a PKCS#12 password cannot hold a null byte")
     if password.decode(errors="replace").encode() != password:
         raise Unreadable(f"its password is not UTF-8, which cryptography needs. {_CONVERT}")
-    return password
 
 
 @contextmanager

@@ -8,14 +8,16 @@ import re
 from itertools import islice
 from typing import Iterator, NamedTuple
 
-from . import der
+from . import blocks, der
 from .pem import TextBlock, Unreadable, blocks_in, unbase64
 
 CERTIFICATE, CRL, PKCS12, KEYSTORE = "CERTIFICATE", "X509 CRL", "PKCS12", "JAVA KEYSTORE"
-MAX_ITEMS = 40_000  # More real certificates do not fit in 16 MiB.
+_MAX_ITEMS = 40_000  # More real certificates do not fit in 16 MiB.
 
 # A certificate's two opening headers, its version, and enough to hold its serial number.
-DER_CERTIFICATE = re.compile(rb"\x30\x82..\x30(\x81.|\x82..)(\xa0\x03|\x02).{24}", re.DOTALL)
+_DER_CERTIFICATE = re.compile(rb"\x30\x82..\x30(\x81.|\x82..)(\xa0\x03|\x02).{24}", re.DOTALL)
+
+ENCODED_BEGIN = "LS0tLS1CRUdJTi"  # "-----BEGIN " in base64.
 
 _PKCS7 = "PKCS7"
 _CERTIFICATE_LABELS = (CERTIFICATE, "TRUSTED CERTIFICATE", _PKCS7)
@@ -38,7 +40,6 @@ _LEGACY_HEADERS = re.compile(
     r"Proc-Type: *4,ENCRYPTED\s{0,200}DEK-Info: *([\w-]{1,40}),([0-9A-Fa-f]{16,32})"
 )
 _BASE64_START = re.compile(r"""[\s"']*[\w+/-]{16}""", re.ASCII)
-_WEB_PAGE = re.compile(r"\s*<(!doctype|\?xml|html|head|body|title|pre|h1)\b", re.IGNORECASE)
 
 
 class Item(NamedTuple):
@@ -59,8 +60,12 @@ class Contents(NamedTuple):
     unread: str | None = None  # Why there may be certificates that are not among the items.
 
     @property
-    def is_web_page(self) -> bool:
-        return bool(_WEB_PAGE.match(self.text))
+    def encoded_pem(self) -> str | None:
+        """A cause to give when nothing was found. A Kubernetes Secret holds its values so."""
+        before, found, _ = self.text.partition(ENCODED_BEGIN)
+        line = before.count("\n") + 1
+        cause = f"line {line} has PEM that is encoded in base64. Pass that value alone"
+        return cause if found else None
 
 
 def read(data: bytes) -> Contents:
@@ -77,10 +82,14 @@ def read(data: bytes) -> Contents:
     return _read_text(_text_of(inner), inner)._replace(form="base64")
 
 
-def items_in_ascii(data: bytes) -> list[Item]:
-    """The items in every kind of text at once, for a file that mixes encodings."""
-    text = data.translate(None, bytes([0, *range(128, 256)])).decode()
-    return _with_pkcs7_opened(map(_item_of, blocks_in(text)[0]))
+def openssls_identity(data: bytes) -> list[Item]:
+    """The certificate and the key, if any, that OpenSSL would take from `data` as it stands."""
+    items = []
+    for block in (blocks.first(data, CERTIFICATE), blocks.first(data, "PRIVATE KEY")):
+        if block is not None and block.is_closed:
+            line = data.count(b"\n", 0, block.start) + 1
+            items.append(_item_of(TextBlock(block.label, line, block.body.decode("latin-1"))))
+    return _with_pkcs7_opened(item for item in items if item.data)
 
 
 def is_base64(text: str) -> bool:
@@ -114,10 +123,10 @@ def _read_text(text: str, data: bytes) -> Contents:
     unread = None
     if text.count("-----BEGIN") != data.replace(b"\0", b"").count(b"-----BEGIN"):
         unread = "it mixes UTF-16 with other text. Save all of it as UTF-8"
-    elif DER_CERTIFICATE.search(data):
+    elif _DER_CERTIFICATE.search(data):
         unread = "it mixes text and DER. Convert the DER part: openssl x509 -inform DER -in PART"
-    blocks, doubt = blocks_in(text)
-    items = _with_pkcs7_opened(map(_item_of, blocks))
+    found, doubt = blocks_in(text)
+    items = _with_pkcs7_opened(map(_item_of, found))
     return Contents(items, "PEM", text, doubt, unread)
 
 
@@ -125,17 +134,23 @@ def _item_of(block: TextBlock) -> Item:
     label, place = _SYNONYMS.get(block.label, block.label), f"line {block.line}"
     if block.fault:
         return Item(label, b"", place, block.fault)
-    headers = _LEGACY_HEADERS.search(block.body, 0, 1000)
-    if headers and label.endswith("KEY"):
-        data = unbase64(block.body[headers.end() :])
-        return Item(label, data, place, encryption=(headers[1], headers[2]))
+    damage = block.foreign_text or f"the block at {place} is damaged or truncated. Copy it again"
+    if label.endswith("PRIVATE KEY"):
+        headers = _LEGACY_HEADERS.search(block.body, 0, 1000)
+        data = unbase64(block.body[headers.end() if headers else 0 :])
+        encryption = (headers[1], headers[2]) if headers else None
+        return Item(label, data, place, None if data else damage, encryption)
     data = unbase64(block.body)
     if (label, _label_of(data)) == (CERTIFICATE, _PKCS7):  # Windows' CAs label it so.
         label = _PKCS7
-    if label == CERTIFICATE and not (data and der.first_sequence(data) == data):
-        return Item(
-            label, b"", place, f"the block at {place} is damaged or truncated. Copy it again"
-        )
+    if label == CERTIFICATE:
+        # `certutil -encode` puts these markers around any file.
+        found = "PEM text" if b"-----BEGIN" in data else _label_of(data)
+        if found not in (None, CERTIFICATE):
+            fault = f"the CERTIFICATE block at {place} holds {found} instead. Use the original file"
+            return Item(label, b"", place, fault)
+        if not data or der.first_sequence(data) != data:
+            return Item(label, b"", place, damage)
     if label not in _CERTIFICATE_LABELS and _holds_certificates(data):
         fault = (
             f"the {label} block at {place} holds a certificate under a label that OpenSSL passes "
@@ -204,7 +219,7 @@ def _with_pkcs7_opened(items: Iterator[Item]) -> list[Item]:
             found += _open_pkcs7(item)
         else:
             found.append(item)
-        if len(found) > MAX_ITEMS or containers > _MAX_PKCS7:
+        if len(found) > _MAX_ITEMS or containers > _MAX_PKCS7:
             raise Unreadable("it has far more parts than a bundle. Keep only the certificates")
     return found
 
@@ -222,7 +237,7 @@ def _open_pkcs7(item: Item) -> list[Item]:
         _, _, _, *lists, signers = fields
         for field in lists:
             label = CERTIFICATE if field.tag == 0xA0 else CRL
-            for element in islice(der.elements(field.content), MAX_ITEMS + 1):
+            for element in islice(der.elements(field.content), _MAX_ITEMS + 1):
                 found.append(Item(label, element.whole, item.place))
     except ValueError:
         return [Item(CERTIFICATE, b"", item.place, fault)]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 
 from .. import __version__
 from . import program
 from .start import options_in, start, take_option
+from .target import become, fail, find, is_this_python
 
 # Not argparse: a module imported here would hide the program's own module of that name.
 _USAGE = "usage: python -m cachedssl [options] (script | command | -m module | -c code) [args...]"
@@ -15,6 +15,7 @@ _HELP = f"""{_USAGE}
 
 Run a Python program so that requests and urllib3 load each CA bundle once.
 A command is a Python script on PATH, such as celery or gunicorn, or this `python`.
+Any other program, such as a shell script, runs with --children.
 
 options:
   --other-clients      also cache for botocore, httpx, http.client and urlopen
@@ -23,7 +24,7 @@ options:
   --cache-size N       keep up to N contexts, in place of 64
   --verbose            each process says on stderr that it caches, and what it saves
   --report             at exit, print what was saved to stderr
-  --trace-loads        at exit, print each line of code that loaded CAs, in any library
+  --trace-loads        print the lines of the program that cause CA loads, in any library
   -m module            run a module, as `python -m` does
   -c code              run this code, as `python -c` does
   --version            print cachedssl's version and exit
@@ -42,14 +43,21 @@ def main() -> None:
         try:
             options.update(take_option(arguments))
         except ValueError as problem:
-            program.fail(str(problem))
+            fail(str(problem))
     if _first(arguments) in _ANSWERS:
         print(_ANSWERS[arguments[0]])
         return
-    if program.is_this_python(_first(arguments)):
-        arguments = _after_python(sys.argv[1 : -len(arguments)], arguments[1:])
+    ours = sys.argv[1 : -len(arguments)]
     kind, target, *rest = _with_kind_first(arguments)
-    start({**options_in("CACHEDSSL_OPTIONS"), **options})
+    options = {**options_in("CACHEDSSL_OPTIONS"), **options}
+    if kind == "--" and is_this_python(target):
+        kind, target, *rest = _with_kind_first(_after_python(ours, rest))
+    elif kind == "--":
+        target, is_python = find(target)
+        if not is_python:
+            start({**options, "--children": ""})
+            become(target, rest)
+    start(options)
     program.run(_RUNNERS[kind], target, rest)
 
 
@@ -58,16 +66,25 @@ def _first(arguments: list[str]) -> str:
 
 
 def _after_python(ours: list[str], arguments: list[str]) -> list[str]:
-    """Python's own options, such as -u, work only as it starts. So with those it starts again."""
+    """Python's own options, such as -u, work only as it starts. So with those it starts again.
+
+    Python judges them. We only find where they end, to put `-m cachedssl` there: a sitecustomize
+    could do without that, but -I, -E and -S would silently turn it off.
+    """
     pythons: list[str] = []
-    while _first(arguments).startswith("-") and arguments[0][:2] not in _RUNNERS:
-        size = 2 if arguments[0] in ("-W", "-X") else 1
-        pythons, arguments = pythons + arguments[:size], arguments[size:]
+    while _first(arguments).startswith("-") and arguments[0][:2] not in ("-", *_RUNNERS):
+        word = arguments.pop(0)
+        if word[1] not in "WX" and word[2:]:  # -um is -u -m.
+            arguments.insert(0, "-" + word[2:])
+            word = word[:2]
+        pythons.append(word)
+        if word in ("-W", "-X") and arguments:
+            pythons.append(arguments.pop(0))
     if not pythons:
         return arguments
     if sys.platform == "win32":  # There, a process cannot be replaced.
-        program.fail(f"put Python's options first: python {' '.join(pythons)} -m cachedssl ...")
-    os.execv(sys.executable, [sys.executable, *pythons, "-m", "cachedssl", *ours, *arguments])
+        fail(f"put Python's options first: python {' '.join(pythons)} -m cachedssl ...")
+    become(sys.executable, [*pythons, "-m", "cachedssl", *ours, sys.executable, *arguments])
 
 
 def _with_kind_first(arguments: list[str]) -> list[str]:
@@ -76,9 +93,9 @@ def _with_kind_first(arguments: list[str]) -> list[str]:
     if first in _RUNNERS and rest:
         return arguments
     if first in ("", *_RUNNERS):
-        program.fail(f"name a script, a command, a module or code\n{_USAGE}")
+        fail(f"name a script, a command, a module or code\n{_USAGE}")
     if first.startswith(("-m", "-c")):
         return [first[:2], first[2:], *rest]
     if first.startswith("-"):
-        program.fail(f"no option {first}")
+        fail(f"no option {first}")
     return ["--", *arguments]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import os
+import pkgutil
 import runpy
 import sys
 from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
@@ -11,11 +12,9 @@ from types import ModuleType, TracebackType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Callable, NoReturn
+    from typing import Callable
 
 _HERE = os.path.dirname(__file__)
-# As far as a script's first lines say what runs it. pip's can start with a line for the shell.
-_HEAD_BYTES = 4096
 
 
 def run(runner: Callable[[str, ModuleType], None], target: str, arguments: list[str]) -> None:
@@ -60,25 +59,14 @@ def run_code(source: str, main: ModuleType) -> None:
 
 
 def run_script(target: str, main: ModuleType) -> None:
-    if _may_be_a_command(target):
-        target = sys.argv[0] = find_command(target) or target
     path = _as_python_names_it(target)
-    if _is_importable(path):  # A directory or a zip file.
+    if pkgutil.get_importer(path):  # A directory or a zip file.
         sys.path.insert(0, path)
         runpy._run_module_as_main("__main__", False)  # type: ignore[attr-defined]
         return
     if _has_first_entry():
         sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     _run_file(path, main)
-
-
-def _may_be_a_command(target: str) -> bool:
-    """Whatever `python` would run under that name comes first."""
-    if os.path.dirname(target):
-        return False
-    if os.path.isdir(target):
-        return not any(name.startswith("__main__.") for name in os.listdir(target))
-    return not os.path.exists(target)
 
 
 def _as_python_names_it(target: str) -> str:
@@ -107,16 +95,6 @@ def _run_file(path: str, main: ModuleType) -> None:
     exec(code or "", vars(main))
 
 
-def _is_importable(path: str) -> bool:
-    for hook in sys.path_hooks:
-        try:
-            hook(path)
-        except ImportError:
-            continue
-        return True
-    return False
-
-
 def _hide_our_frames(error: BaseException) -> None:
     """Have the program's excepthook see the traceback from its own first frame on."""
     hook, first = sys.excepthook, error.__traceback__
@@ -130,57 +108,3 @@ def _hide_our_frames(error: BaseException) -> None:
         hook(kind, value.with_traceback(first), first)
 
     sys.excepthook = excepthook
-
-
-def is_this_python(target: str) -> bool:
-    """Exits if `target` names another interpreter, which need not have cachedssl."""
-    is_named_so = os.path.basename(target).lower().rstrip("0123456789.ext") in ("python", "pypy")
-    if not is_named_so or not (os.path.dirname(target) or _may_be_a_command(target)):
-        return False
-
-    import shutil
-
-    path = shutil.which(target)
-    if path is not None and _interpreter(path) != _interpreter(sys.executable):
-        fail(f"{path} is not {sys.executable}, which runs cachedssl. Use: {target} -m cachedssl")
-    return path is not None
-
-
-def _interpreter(path: str) -> tuple[str, str]:
-    """Virtual environments link to one program, and differ in their pyvenv.cfg."""
-    config = os.path.realpath(os.path.join(os.path.dirname(path), "..", "pyvenv.cfg"))
-    return os.path.realpath(path), config if os.path.exists(config) else ""
-
-
-def fail(problem: str) -> NoReturn:
-    print(f"python -m cachedssl: error: {problem}", file=sys.stderr)
-    sys.exit(2)
-
-
-def find_command(name: str) -> str | None:
-    """The command's path, or None if there is none. Exits if it is not written in Python."""
-    import shutil
-    import sysconfig
-
-    path = shutil.which(name)
-    if path is None or _is_python(path):
-        return path
-    behind_shim = shutil.which(name, path=sysconfig.get_path("scripts"))  # As pyenv has them.
-    if behind_shim is not None and _is_python(behind_shim):
-        return behind_shim
-    fail(f"{path} is not a Python script")
-
-
-def _is_python(path: str) -> bool:
-    if sys.platform == "win32":  # pip's launchers are programs with a zip file at their end.
-        import zipfile
-
-        return path.lower().endswith(".py") or zipfile.is_zipfile(path)
-    try:
-        with open(path, "rb") as file:
-            first, _, rest = file.read(_HEAD_BYTES).partition(b"\n")
-    except PermissionError:  # Only a compiled program can be run without being read.
-        return False
-    if not first.startswith(b"#!"):
-        return False
-    return b"python" in first or b"pypy" in first or rest.startswith(b"'''exec' ")

@@ -10,9 +10,9 @@ import os
 import sys
 from types import ModuleType
 
+from .._diagnostics import counts
 from .._imports import ImportWatcher
 from .._report import report
-from .._reporting import counts
 from .._switch import is_disabled
 
 _FLAGS = (

@@ -1,7 +1,8 @@
 """The pool that requests chose, with a subclass put on it.
 
-Threads share it, so `verify` and `cert` are not written to it. Each connection is tagged with what
-it was made for, and a request gets only a connection with its own tag.
+Threads share it, so `verify` and `cert` are not written to it. Each connection has a tag, which
+says what trust and identity it was made for, and a request gets only a connection with its own tag.
+This package's `__init__.py` explains how a request gets here.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from urllib3.exceptions import SSLError
+import urllib3
 
 from .. import _compat
 from .._compat import HTTPSConnection
@@ -30,7 +31,15 @@ _MAX_PENDING = 8  # A request that never reaches urlopen stays on the list.
 
 
 class _StockArgument:
-    """Whoever writes one of cert_verify's attributes takes the pool over, as on stock."""
+    """One of the attributes that stock's cert_verify writes to a pool, such as `ca_certs`.
+
+    If other code writes one, that value must take effect, as it does on stock. So the write ends
+    our hold on the pool: the request's other arguments are left there, and connections are made
+    from the pool's attributes again. Without this, we would silently override a subclass that
+    narrows `ca_certs` after calling cert_verify.
+    """
+
+    # It has no __get__, so a read finds the value in the pool's own dictionary.
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -46,9 +55,6 @@ class _StockArgument:
         pool._cachedssl_last = None
         pool._cachedssl_has_mixed_tags = True
         vars(pool)[self._name] = value
-
-    def __get__(self, pool: Pool | None, owner: type) -> Any:
-        return self if pool is None else vars(pool)[self._name]
 
     def _leave_arguments_on(self, pool: Pool, request: RequestTLS) -> None:
         if request.required_option:
@@ -73,6 +79,10 @@ class Pool(_AnyPool):
         key_file = _StockArgument()
 
     def urlopen(self, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the pending request in force until this call ends, retries included.
+
+        A fault in a file is raised from here, outside urllib3's retry loop, so it is not retried.
+        """
         remaining = _pending.get()
         if remaining and remaining[0]() is self:
             remaining[0].in_urlopen = True
@@ -82,11 +92,18 @@ class Pool(_AnyPool):
         try:
             return super().urlopen(*args, **kwargs)
         except ContextError as error:
-            raise SSLError(str(error)) from error.__cause__
+            raise urllib3.exceptions.SSLError(str(error)) from error.__cause__
         finally:
             _pending.set(remaining)
 
     def _get_conn(self, timeout: float | None = None) -> HTTPSConnection:
+        """A connection that may serve the request under way.
+
+        urllib3 hands out whichever idle connection is on top. If that one was made for other CAs,
+        another identity or older content of the files, it is closed and replaced. Without this
+        check, a server that one request's `verify` accepted would also answer a request whose
+        `verify` refuses it.
+        """
         request = request_of(self)
         tag = None if request is None else request.tag
         if self._cachedssl_has_mixed_tags:
@@ -94,11 +111,13 @@ class Pool(_AnyPool):
         conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
         is_open = _compat.is_open(conn)
         info = info_of(conn)
-        if info is NO_INFO:  # The connection is from before cachedssl had this pool.
-            may_serve = request is None or not is_open
-        else:
-            may_serve = info.tag == tag
-        if not may_serve:
+        if info is NO_INFO and _compat.has_patched_get_conn(self):
+            # One that the pool used before cachedssl had it is no fake. It is open, or on urllib3
+            # 1.x it still holds the context that it last connected with.
+            is_from_before = type(conn) is self.ConnectionCls and (is_open or conn.ssl_context)
+            if not is_from_before:
+                return _as_supplied(conn, request)
+        if info.tag != tag:
             _compat.close_unused(conn)
             return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
         if not is_open:
@@ -123,8 +142,22 @@ class Pool(_AnyPool):
             queues.close_all_unless_busy(self)
 
 
+def _as_supplied(conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
+    """A test's fake, from a patch of `_get_conn`. Ours would reach the real server instead."""
+    if request is not None:
+        if request.required_option:
+            reason = "other code supplies the connection"
+            raise ContextError(cannot_apply(request.required_option, reason))
+        _compat.set_attributes(conn, request.arguments)  # In case it does connect.
+    return conn
+
+
 def request_of(pool: Pool) -> RequestTLS | None:
-    """The request that this thread has under way on `pool`, or else the pool's last one."""
+    """The request that this thread has under way on `pool`, or else the pool's last one.
+
+    None means that the pool's own attributes decide, as on stock. That raises if the adapter has
+    `extra_ca` or `configure`, which would otherwise be dropped.
+    """
     pending = find_pending(pool)
     if pending is not None:
         return pending.request
@@ -133,7 +166,7 @@ def request_of(pool: Pool) -> RequestTLS | None:
     option = pool._cachedssl_options.required_option()
     # Requests for http:// URLs go to a pool for the HTTPS proxy itself, and need no options.
     if option and not (pool.proxy and (pool.proxy.host, pool.proxy.port) == (pool.host, pool.port)):
-        raise SSLError(cannot_apply(option, "the request skips its cert_verify"))
+        raise urllib3.exceptions.SSLError(cannot_apply(option, "the request skips its cert_verify"))
     return None
 
 
@@ -166,6 +199,7 @@ def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HT
 
 
 def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: ConnectionInfo) -> None:
+    """Route `conn.connect` through connect.py, or raise if an option could not get there."""
     cls = original_class(conn)
     if not isinstance(conn, HTTPSConnection):
         if info.required_option:

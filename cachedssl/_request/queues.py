@@ -8,10 +8,8 @@ from __future__ import annotations
 import weakref
 from typing import Callable, MutableSequence, Optional
 
-from urllib3 import HTTPSConnectionPool
-
 from .. import _compat
-from .._compat import HTTPSConnection
+from .._compat import HTTPSConnection, HTTPSConnectionPool
 from .._connection.info import Tag, info_of
 
 Slots = MutableSequence[Optional[HTTPSConnection]]

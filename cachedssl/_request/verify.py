@@ -11,17 +11,16 @@ import ssl
 import weakref
 from typing import TYPE_CHECKING, Callable, Optional, Sequence, Union, cast
 
-from urllib3 import HTTPSConnectionPool
-
 from .. import _compat
-from .._connection.choose import with_system_store
+from .._compat import HTTPSConnectionPool
 from .._connection.info import CLIENT_CERT, RequestTLS, Tag
+from .._diagnostics import events
 from .._errors import MissingFile, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
 from .._patches import full_name, is_stock, mix_in, module_of, original_class
-from .._reporting import events
 from .._switch import is_disabled
 from .._tls.cache import snapshots_after_any_rewrite
+from .._tls.files import Snapshot
 from .._tls.settings import Identity, TLSSettings
 from . import queues
 from .pool import Pool, add_pending
@@ -55,37 +54,41 @@ class RequestBinder:
         self,
         adapter: HTTPAdapter,
         stock: CertVerify,
-        pool: HTTPSConnectionPool,
+        conn: HTTPSConnectionPool,
         url: str,
         verify: Verify,
         cert: Cert,
     ) -> None:
+        """Note the request's trust and identity for `urlopen`, or leave the adapter to `stock`.
+
+        `conn` is a pool. The last four names are requests' own, since callers may use them.
+        """
         if url[:5].lower() != "https":
-            stock(pool, url, verify, None if isinstance(cert, ClientCert) else cert)
+            stock(conn, url, verify, None if isinstance(cert, ClientCert) else cert)
             return
         last = None
-        if isinstance(pool, Pool) and not pool._cachedssl_is_closed:
-            last = pool._cachedssl_last
+        if isinstance(conn, Pool) and not conn._cachedssl_is_closed:
+            last = conn._cachedssl_last
         try:
             # Checked once per pool; `connect` handles later changes.
             if last is None or not is_stock(stock, "requests.adapters"):
-                self._require_ordinary(adapter, stock, pool, verify)
+                self._require_ordinary(adapter, stock, conn, verify)
             request = current_request(
-                last, type(adapter), pool.ConnectionCls, self.options, verify, cert
+                last, type(adapter), conn.ConnectionCls, self.options, verify, cert
             )
             if request is not last:
-                _require_no_leftover_file(pool, request)
-                self._take_over(pool, request, adapter)
+                _require_no_leftover_file(conn, request)
+                self._take_over(conn, request, adapter)
         except MissingFile as error:
             if verify is not True or _compat.default_bundle():
                 raise OSError(str(error)) from None
-            self._step_aside("requests has no DEFAULT_CA_BUNDLE_PATH", adapter, pool, cert)
+            self._step_aside("requests has no DEFAULT_CA_BUNDLE_PATH", adapter, conn, cert)
         except _ManagesTLS as reason:
-            self._step_aside(str(reason), adapter, pool, cert)
+            self._step_aside(str(reason), adapter, conn, cert)
         else:
-            add_pending(pool, request)
+            add_pending(conn, request)
             return
-        stock(pool, url, verify, cert)
+        stock(conn, url, verify, cert)
 
     def why_adapter_manages_tls(self, adapter: HTTPAdapter, stock: CertVerify) -> str | None:
         """Ours must be the first cert_verify, with requests' own next in line."""
@@ -102,6 +105,11 @@ class RequestBinder:
     def _require_ordinary(
         self, adapter: HTTPAdapter, stock: CertVerify, pool: HTTPSConnectionPool, verify: Verify
     ) -> None:
+        """Raise unless `verify` and `cert` are all that shapes this pool's TLS.
+
+        A tag describes only those two. For an adapter with a pin, a context or a pool of its own,
+        equal tags would not mean equal trust, and our arguments could displace the adapter's.
+        """
         unsupported = _compat.why_unsupported()
         if unsupported is not None:
             events.not_cached(unsupported, type(adapter), _compat.host_of(pool))
@@ -137,7 +145,11 @@ class RequestBinder:
 
 
 def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) -> None:
-    """A file that is set on the pool stays in effect on stock, unless cert_verify replaces it."""
+    """Raise if the pool has a file that stock would go on using for this request.
+
+    Stock's cert_verify overwrites only some of the pool's attributes. A client certificate or a CA
+    directory that an adapter has put there stays in effect, and ours would drop it.
+    """
     on_pool = vars(pool)
     if on_pool.get("cert_file") and not request.arguments["cert_file"]:
         raise _ManagesTLS("the adapter sets cert_file")
@@ -157,7 +169,11 @@ def current_request(
     verify: Verify,
     cert: Cert,
 ) -> RequestTLS:
-    """The pool's last one or the process's newest, if making it again would give the same."""
+    """What this request trusts and presents, given what its files hold now.
+
+    The pool's last one, or the process's newest, is reused if its inputs are equal and none of its
+    files has changed. Without the second condition, an open connection would outlive a rotation.
+    """
     global _newest
     bundle = _bundle(verify)
     identity = _identity(cert)
@@ -165,7 +181,7 @@ def current_request(
     inputs = (bundle, verify is True, identity, adapter_class, options, scope)
     if last is None and _newest is not None:
         last = _newest()
-    if last is not None and last.inputs == inputs and _is_current(last):
+    if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
         return last
 
     request = RequestTLS()
@@ -183,21 +199,15 @@ def current_request(
 
 
 def settings_for(options: Options, verify: Verify, cert: Cert) -> TLSSettings:
-    """Read `verify` and `cert` as HTTPAdapter.cert_verify does."""
+    """Read `verify` and `cert` as HTTPAdapter.cert_verify does.
+
+    With `verify=False`, a new connection also loads the system store. That is left out here: an
+    open connection that verifies nothing does not depend on it.
+    """
     bundle, identity = _bundle(verify), _identity(cert)
     if bundle is None:
-        settings = TLSSettings(ssl.CERT_NONE, identity=identity, configure=options.configure)
-        return with_system_store(settings, _compat.current_environment())
+        return TLSSettings(ssl.CERT_NONE, identity=identity, configure=options.configure)
     return TLSSettings(ssl.CERT_REQUIRED, (bundle,), options.extra_ca, identity, options.configure)
-
-
-def _is_current(request: RequestTLS) -> bool:
-    if request.settings.system_store:  # The environment may name another one by now.
-        return False
-    for file in request.files.values():  # noqa: SIM110  A generator costs every request more.
-        if not file.is_current():
-            return False
-    return True
 
 
 def _bundle(verify: Verify) -> str | None:

@@ -6,11 +6,11 @@ neither side has tied the connection to this user or asked to close it. Anything
 
 from __future__ import annotations
 
+import http.client
 import io
 import re
 import time
 from collections import defaultdict
-from http.client import HTTPResponse
 from typing import Any, Callable
 
 # Schemes that authenticate one request. Others, such as NTLM, may log the connection itself in.
@@ -37,7 +37,7 @@ class Exchange:
     _body_size = 0
     _is_last_chunk_sent = False
     _is_sent = True
-    _response: HTTPResponse | None = None
+    _response: http.client.HTTPResponse | None = None
     _reader: _Reader | None = None
     _answered_at = 0.0
 
@@ -66,7 +66,7 @@ class Exchange:
         send(data)
         self._is_sent = was_sent
 
-    def watch(self, response: HTTPResponse) -> None:
+    def watch(self, response: http.client.HTTPResponse) -> None:
         self._response = response
         self._reader = _Reader(response.fp.detach(), self._on_failure)
         response.fp = self._reader

@@ -14,6 +14,7 @@ from .._connection.info import RequestTLS, Tag
 from .._errors import Uncacheable
 from .._patches import module_of
 from .._request.pool import Pool
+from .._tls.files import snapshot
 
 _dialer: Any = import_module("urllib3.util.connection")
 
@@ -31,45 +32,47 @@ _EXPECTED_TO_DIFFER = {
 }
 
 
-class Obstacle(NamedTuple):
-    reason: str
-    remedy: str
-
-
 class Key(NamedTuple):
     """Only a request with an equal key may borrow a connection."""
 
     origin: tuple[int | None, str]
     tag: Tag | None
     environment: TLSEnvironment  # A borrower would otherwise have connected under today's.
+    system_store: list[str]  # Its digests. With verify=False, it completes a client's chain.
     sockets: tuple[object, ...]  # How a socket is made.
     settings: dict[str, object]  # The proxy, its credentials and headers, socket options and more.
 
 
 def obstacle_to_sharing(
     pool: Pool, request: RequestTLS, environment: TLSEnvironment
-) -> Obstacle | None:
+) -> Uncacheable | None:
+    """Why this pool may not share, if there is a reason.
+
+    A borrowed connection must be just like the one that the borrower would have made. Where other
+    code takes part in connecting, a key cannot show that.
+    """
     connection_class: Any = pool.ConnectionCls
     has_proxy = pool.proxy is not None or "_socks_options" in pool.conn_kw
     if pool.block:
-        return Obstacle("pool_block caps this pool's connections", "Leave it off to share.")
+        return Uncacheable("pool_block caps this pool's connections", "Leave it off to share.")
     if has_proxy and not request.options.share_tunnels:
         remedy = "Pass share_tunnels=True, unless the proxy rotates addresses."
-        return Obstacle("the request goes through a proxy", remedy)
+        return Uncacheable("the request goes through a proxy", remedy)
     if not environment.is_standard:
-        return Obstacle("another library has replaced Python's TLS", "Remove it to share.")
+        return Uncacheable("another library has replaced Python's TLS", "Remove it to share.")
     is_stock = _compat.is_stock_connect(connection_class.connect)
+    is_stock = is_stock and not _compat.has_patched_get_conn(pool)
     if not (is_stock and _compat.is_stock_connection(connection_class)):
         reason = "another library has changed how urllib3 connects"
-        return Obstacle(reason, "Remove that patch to share.")
+        return Uncacheable(reason, "Remove that patch to share.")
     if not is_route_known(connection_class):
         reason = "another library has changed how sockets connect, so the route is unknown"
-        return Obstacle(reason, "Remove that patch, and name any proxy in proxies=.")
+        return Uncacheable(reason, "Remove that patch, and name any proxy in proxies=.")
     for file in request.files.values():
         # An error with a cause is a shortage of descriptors or memory, which will pass.
         if isinstance(file.problem, Uncacheable) and file.problem.__cause__ is None:
             reason = "a CA bundle or client certificate cannot be watched"
-            return Obstacle(reason, "Name a regular file.")
+            return Uncacheable(reason, "Name a regular file.")
     return None
 
 
@@ -89,6 +92,7 @@ def is_route_known(connection_class: Any) -> bool:
 
 
 def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
+    """Everything that would shape a new connection of this pool, unknown attributes included."""
     settings: dict[str, object] = {}
     for name, value in {**vars(pool), **pool.conn_kw}.items():
         if name in _NOT_IN_KEY or value is None or value is request.preloaded:
@@ -99,10 +103,12 @@ def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key
     # Programs replace the resolver, to pin an address or to force IPv4.
     resolver = (_dialer.socket.getaddrinfo, _dialer.allowed_gai_family, _dialer.HAS_IPV6)
     sockets = (socket.socket, thread, resolver)
-    return Key((pool.port, pool.host), request.tag, environment, sockets, settings)
+    paths = request.settings.with_system_store(environment.has_system_store).system_store
+    system_store = [snapshot(path).digest for path in paths]
+    return Key((pool.port, pool.host), request.tag, environment, system_store, sockets, settings)
 
 
-def unexpected_difference(key: Key, other: Key) -> Obstacle | None:
+def unexpected_difference(key: Key, other: Key) -> Uncacheable | None:
     """Set if the two would be equal but for attributes that cachedssl does not know."""
     if key._replace(settings=other.settings) != other:
         return None
@@ -111,4 +117,4 @@ def unexpected_difference(key: Key, other: Key) -> Obstacle | None:
     if not different or different & _EXPECTED_TO_DIFFER:
         return None
     reason = f"the pools differ in an unknown attribute, {min(different)}"
-    return Obstacle(reason, "Turn off the library that sets it, or give every pool one value.")
+    return Uncacheable(reason, "Turn off the library that sets it, or give every pool one value.")

@@ -7,8 +7,7 @@ import ssl
 import time
 from typing import Any, Iterator, Sequence
 
-from urllib3.util.connection import is_connection_dropped
-
+from .. import _compat
 from .._formats import der
 from .._options import Options
 from . import idle
@@ -27,7 +26,7 @@ def borrow(key: Key, options: Options) -> idle.Idle | None:
             history.opened_at + options.max_age,
         )
         is_in_time = time.monotonic() < min(limits) and time.time() < history.certificates_expire_at
-        if is_in_time and not is_connection_dropped(entry.connection):
+        if is_in_time and not _compat.is_dropped(entry.connection):
             return entry
         entry.connection.close()
     return None

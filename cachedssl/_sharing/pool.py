@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import errno
 import functools
+import http.client
 import socket
 import ssl
-from http.client import RemoteDisconnected
-from typing import TYPE_CHECKING, Any, Callable, cast
+from typing import Any, Callable, cast
 
-from urllib3.exceptions import TimeoutError as Urllib3Timeout
-from urllib3.util.connection import is_connection_dropped
+import urllib3
 
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._connection.info import RequestTLS, info_of
+from .._diagnostics import counts, events
 from .._locking import lock
-from .._reporting import counts, events
 from .._request import queues
 from .._request.pool import Pool, prepare, request_of, reuse
 from . import idle, lending
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
 from .key import Key, key_for, obstacle_to_sharing, unexpected_difference
-
-if TYPE_CHECKING:
-    from urllib3 import BaseHTTPResponse
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CONNECTION_LOST = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
@@ -70,7 +66,7 @@ class SharingPool(Pool):
             if response.status != 408 or not may_resend:
                 return response
             response.close()
-        except (OSError, Urllib3Timeout) as error:
+        except (OSError, urllib3.exceptions.TimeoutError) as error:
             lending.close_idle_to(loan.key)
             if exchange.is_answered or not may_resend or not _means_peer_closed(error):
                 raise
@@ -109,7 +105,7 @@ def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
     obstacle = obstacle_to_sharing(pool, request, environment)
     if obstacle is None:
         return key_for(pool, request, environment)
-    events.not_shared(*obstacle, request.adapter_class, pool.host)
+    events.not_shared(str(obstacle), obstacle.remedy, request.adapter_class, pool.host)
     return None
 
 
@@ -126,7 +122,7 @@ def _reuse_or_connect(
     for entry in idle.entries():
         obstacle = unexpected_difference(key, entry.key)
         if obstacle is not None:
-            events.not_shared(*obstacle, request.adapter_class, pool.host)
+            events.not_shared(str(obstacle), obstacle.remedy, request.adapter_class, pool.host)
             break
     return prepare(pool, pool._new_conn(), request), History()
 
@@ -145,7 +141,7 @@ def _take_private(
                 break
             conn = cast(SharedConnection, mine[-1])
             slots.remove(conn)
-        if not is_connection_dropped(conn):
+        if not _compat.is_dropped(conn):
             return conn, cast(Loan, conn._cachedssl_loan).history
         _compat.close_unused(conn)
     return None
@@ -172,11 +168,11 @@ def _borrow(
 
 
 def _watched(
-    make_request: Callable[[], BaseHTTPResponse],
+    make_request: Callable[[], urllib3.BaseHTTPResponse],
     conn: SharedConnection,
     loan: Loan,
     exchange: Exchange,
-) -> BaseHTTPResponse:
+) -> urllib3.BaseHTTPResponse:
     conn._cachedssl_watcher = loan.exchange = exchange
     try:
         response = make_request()
@@ -204,7 +200,7 @@ def _reconnect(pool: SharingPool, conn: SharedConnection, loan: Loan, timeout: f
 
 def _means_peer_closed(error: Exception) -> bool:
     """Any other error, such as one from a signal handler that enforces a deadline, is final."""
-    if isinstance(error, (RemoteDisconnected, ssl.SSLEOFError, ssl.SSLZeroReturnError)):
+    if isinstance(error, (http.client.RemoteDisconnected, ssl.SSLEOFError, ssl.SSLZeroReturnError)):
         return True
     if isinstance(error, ssl.SSLError):
         return "UNEXPECTED_EOF_WHILE_READING" in str(error)  # OpenSSL 3, on older Pythons.

@@ -7,13 +7,13 @@ import ssl
 from collections import OrderedDict
 from typing import Any, NamedTuple, Protocol
 
+from .._diagnostics import counts, events
 from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, MissingFile, Uncacheable, Unshareable
 from .._locking import Patience, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
-from .._reporting import counts, events
 from . import files as _files
-from .context import BuiltContext
 from .files import Files
+from .fill import BuiltContext
 from .settings import ContentKey, TLSSettings
 
 _RETRY_SECONDS = 0.1
@@ -112,7 +112,11 @@ def snapshots_after_any_rewrite(settings: TLSSettings) -> Files:
 
 
 def require_unpatched(context_class: type) -> None:
-    """A patch may do something else each time that it runs, or write to the context."""
+    """Raise if other code has replaced a member of the context class.
+
+    A patch may do something else each time that it runs, or write to the context. Its effect would
+    stay in a cached context after the patch has gone.
+    """
     replaced = replaced_members(context_class).difference(CA_LOADERS)
     if replaced:
         reason = f"other code has replaced SSLContext.{min(replaced)}"
@@ -122,6 +126,12 @@ def require_unpatched(context_class: type) -> None:
 def _find_or_build(
     store: Store, settings: TLSSettings, builder: Builder, files: Files, may_repair: bool
 ) -> Lookup:
+    """The context whose key matches, or a new one, which only one thread builds.
+
+    OpenSSL reads the files after we have hashed them. So a new context is kept only if its files
+    and all its other inputs are still the same afterwards. Otherwise a swap during the load would
+    leave one content's trust under another's key.
+    """
     _require_readable(settings, files)
     require_unpatched(builder.context_class)
     key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
@@ -164,7 +174,7 @@ def _find_or_build(
         return Lookup(cached, is_hit=True)
     events.context_built(settings, cas, reason)
     if cached.has_cas:
-        events.cas_loaded(cached.context, cas)
+        events.cas_loaded(cas)
         _report_repeat(reason, store, key)
     return Lookup(cached, is_hit=False)
 
@@ -181,6 +191,7 @@ def _report_repeat(reason: str, store: Store, key: ContextKey) -> None:
 
 
 def _require_readable(settings: TLSSettings, files: Files) -> None:
+    """Raise unless every file can be watched. A context is never kept for unknown content."""
     for path, file in files.items():
         if file.problem is None or isinstance(file.problem, MissingFile):
             continue  # Only a part of the system store may be missing, and OpenSSL passes over it.
@@ -224,7 +235,6 @@ class Store:
         # What the files of the latest settings held when they last loaded.
         self._files: OrderedDict[TLSSettings, tuple[Files, ContentKey]] = OrderedDict()
         self._evicted: OrderedDict[int, str] = OrderedDict()  # By the hash of the key.
-        self._rotations = _files.rotations
 
     def count_hit(self) -> None:
         with lock:
@@ -259,10 +269,8 @@ class Store:
         return any(not files.keys().isdisjoint(paths) for files, _ in records)
 
     def _record_files(self, settings: TLSSettings, files: Files, content: ContentKey) -> None:
-        # The count alone is not enough: a look-up of the old content may have been first to see it.
         _, earlier = self._files.get(settings, (files, content))
-        if (earlier, self._rotations) != (content, _files.rotations):
-            self._rotations = _files.rotations
+        if earlier != content:
             self._drop_superseded(keep=content)
         remember(self._files, settings, (files, content), limit=max(4 * self.maxsize, 64))
 

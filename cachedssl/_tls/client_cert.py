@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Iterator, NoReturn
 
 from .._errors import BadFile, TooWeak
-from .._formats import identities, pkcs12, reader
+from .._formats import blocks, identities, pkcs12, reader
 from .._formats.pem import Unreadable
 from .._formats.reader import Contents, Item
 from .files import MAX_BYTES, Files, Snapshot, is_refusal
@@ -21,7 +21,6 @@ from .settings import Identity, Source
 
 _MAX_LEAVES_TRIED = 10  # Each try may derive a key from the password.
 _MAX_PASSWORD_BYTES = 1024  # OpenSSL's limit.
-_PLAIN_KEY = re.compile(rb"(?m)^-----BEGIN [A-Z ]*PRIVATE KEY-----\r?\n\S")
 _MISMATCH = re.compile(r"KEY_VALUES_MISMATCH|KEY_TYPE_MISMATCH|NO_CERTIFICATE_ASSIGNED")
 _TOO_WEAK = re.compile(r"(?i)too.(small|weak)")
 
@@ -44,9 +43,8 @@ class IdentitySource:
             yield
         except Unreadable as cause:
             text = cause.about(None if self.file is None else self.name)
-            raise BadFile(
-                f"Cannot use {self.name} as a client {self.role}: {text}", self.name
-            ) from None
+            message = f"Cannot use {self.name} as a client {self.role}: {text}"
+            raise BadFile(message, self.name) from None
 
     def read(self, password: bytes | None) -> Contents:
         with self.blamed():
@@ -77,7 +75,7 @@ class _Material:
             self.private_key = identities.private_key(contents)
 
 
-def load(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:
+def load_any_format(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:
     """Returns the certificates as PEM. The leaf is the one that OpenSSL matches with the key."""
     material = _Material(identity, files)
     material.read()
@@ -110,7 +108,8 @@ def _key_for_openssl(material: _Material, stack: ExitStack) -> tuple[str, bytes]
         raise Unreadable(f"OpenSSL takes no password of over {_MAX_PASSWORD_BYTES} bytes")
     pem = identities.key_as_pem(key)
     path = path_to(pem, stack)
-    if path is None and source.file is not None and _PLAIN_KEY.search(source.data):
+    plain = blocks.first(source.data, "PRIVATE KEY")
+    if path is None and source.file is not None and plain and not plain.body[:1].isspace():
         path = source.file.name_to_load()
     if path is not None:
         return path, password or b""
@@ -163,7 +162,7 @@ def explain_plain_files(identity: Identity, files: Files, error: OSError) -> NoR
 
 
 def _require_plain_pem(data: bytes, label: str) -> None:
-    if re.search(rb"(?m)^(\xef\xbb\xbf)?-----BEGIN [A-Z0-9 ]*%s-----\s*$" % label.encode(), data):
+    if blocks.first(data, label):
         return
     contents = reader.read(data)
     if any(item.label.endswith((label, reader.PKCS12)) for item in contents.items):

@@ -13,17 +13,20 @@ import sys
 import time
 from collections import OrderedDict
 from contextlib import suppress
+from importlib import import_module
 from typing import Dict, Tuple
 
 from .._errors import BadFile, ContextError, MissingFile, Uncacheable, Unshareable
+from .._formats import blocks
 from .._locking import lock, remember, single_flight
 
 # Timestamps can hide a change, so unchanged ones are believed for this long only.
 _RECHECK_SECONDS = 1.0
 # File times come from a coarse clock: two writes within one tick leave the same signature.
 _TICK_SECONDS = 0.02
-# Reading more entries than this every second would cost more than stock does.
-_MAX_ENTRIES_READ = 256
+# Comparing a bundle with a copy of it costs less than hashing it. A smaller file hashes quickly.
+_COPIED_SIZES = range(16 * 1024, 1024 * 1024)
+_MAX_COPIES = 16
 
 Signature = Tuple[int, ...]
 
@@ -34,8 +37,9 @@ MAX_BYTES = 16 * 1024 * 1024
 # violation.
 BEING_REPLACED = (FileNotFoundError, PermissionError)
 
+# What `os` wraps. pyfakefs replaces `os`, but OpenSSL reads the real files, and so must we.
+real_os = import_module(os.name)
 _HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+", re.IGNORECASE)
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Snapshot:
@@ -61,7 +65,11 @@ class Snapshot:
         return not (self.problem or self.is_directory)
 
     def is_current(self) -> bool:
-        """The check that every request makes: a stat, and once a second a hash."""
+        """Whether the path is known to hold what it held. Every request asks this.
+
+        A `stat` shows most changes. Timestamps can hide a write, so once a second the content is
+        compared too. Without this check, a replaced CA or identity would stay in use.
+        """
         now = time.monotonic()
         if self.problem or signature(self.path) != self.signature:
             return False
@@ -69,19 +77,24 @@ class Snapshot:
             return True
         if now < self.settled_at or self.is_directory:
             return False
-        data = read_quickly(self.path, self.size + 1)
-        if digest_of(data) != self.digest:
+        if not _has_digest(read_quickly(self.path, self.size + 1), self.digest):
             return False
         self.hashed_at = now
         return True
 
     def has_changed(self) -> bool:
-        """The thorough check, made after a load."""
+        """Read the path again, whatever its timestamps say. It is called after a load.
+
+        The signature counts too, so that content which was swapped and put back is a change.
+        """
         now = _take(self.path)
         return (now.signature, now.digest) != (self.signature, self.digest)
 
     def wait_until_settled(self) -> None:
-        """After this, any write changes the signature."""
+        """Wait until the file clock has moved on, so that any write changes the signature.
+
+        Without this, a swap and its undoing within one tick would go unseen by `has_changed`.
+        """
         seconds = self.settled_at - time.monotonic()
         if seconds > 0:
             time.sleep(min(seconds, _TICK_SECONDS))
@@ -98,7 +111,7 @@ Files = Dict[str, Snapshot]
 
 _NEVER_SEEN = Snapshot("", None)
 _latest: OrderedDict[str, Snapshot] = OrderedDict()  # Of the paths that could be read.
-rotations = 0  # How often a path was found to hold other content than before.
+_copies: OrderedDict[str, bytes] = OrderedDict()  # By digest, so paths with one content share one.
 
 
 def snapshot(path: str) -> Snapshot:
@@ -125,19 +138,28 @@ def have_changed(files: Files) -> bool:
 
 def are_superseded(files: Files) -> bool:
     """Whether anyone has since seen other content at one of the paths. It makes no system call."""
-    for path, file in files.items():  # noqa: SIM110  A generator costs every request more.
-        if _latest.get(path, file).digest != file.digest:
-            return True
-    return False
+    return any(_latest.get(path, file).digest != file.digest for path, file in files.items())
 
 
 def forget() -> None:
     with lock:
         _latest.clear()
+        _copies.clear()
 
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _has_digest(data: bytes, digest: str) -> bool:
+    """Keeps a copy for the next time, but only of a file whose blocks are all certificates."""
+    if data == _copies.get(digest):
+        return True
+    if digest_of(data) != digest:
+        return False
+    if len(data) in _COPIED_SIZES and blocks.has_only_certificates(data):
+        remember(_copies, digest, data, _MAX_COPIES)
+    return True
 
 
 def signature(path: str) -> Signature | None:
@@ -152,7 +174,6 @@ def _signature(status: os.stat_result) -> Signature:
 
 
 def _take(path: str) -> Snapshot:
-    global rotations
     status = status_of(path)
     known = _latest.get(path, _NEVER_SEEN)
     try:
@@ -169,10 +190,7 @@ def _take(path: str) -> Snapshot:
         file.settled_at = time.monotonic() + _TICK_SECONDS
     else:
         file.hashed_at = time.monotonic()
-    with lock:
-        remember(_latest, path, file, limit=4096)
-        if known.digest not in ("", file.digest):
-            rotations += 1
+    remember(_latest, path, file, limit=4096)
     return file
 
 
@@ -196,8 +214,10 @@ def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
 
 
 def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]:
-    """OpenSSL reads entries during handshakes and keeps them. So a context belongs to one directory
-    in one state: never to a copy, nor to the same content after a change that was undone.
+    """A digest of the directory's real name, and of each entry's signature.
+
+    OpenSSL reads entries during handshakes and keeps them. So a context belongs to one directory in
+    one state: never to a copy, nor to the same content after a change that was undone.
     """
     resolved = fixed_name(path, is_directory=True)
     if resolved is None:
@@ -206,16 +226,15 @@ def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]
     directory = Snapshot(path, status)
     state: list[object] = [resolved, directory.signature]
     writes = [_last_write(status)]
-    entries = hashed_entries(resolved)
-    for name in entries:
+    for name in hashed_entries(resolved):
         entry = resolved + os.sep + name
         entry_status = status_of(entry)
         if entry_status is None:  # OpenSSL passes over an entry that it cannot read.
             continue
         state.append((name, _signature(entry_status)))
         writes.append(_last_write(entry_status))
-        has_coarse_times = writes[-1] % 10**9 == 0
-        if has_coarse_times or len(entries) <= _MAX_ENTRIES_READ:
+        # A write can hide from times that count whole seconds. On Windows, it leaves ctime alone.
+        if writes[-1] % 10**9 == 0 or sys.platform == "win32":
             with suppress(BadFile):
                 state.append(digest_of(read_file(entry, entry)[0]))
     directory.digest = "directory:" + digest_of(ascii(state).encode())
@@ -281,7 +300,7 @@ def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
             raise BadFile(f"Cannot use {name}: it is over 16 MiB. Check the path.", name)
     try:
         with io.BufferedReader(io.FileIO(path)) as file:  # Not `open`, which tests replace.
-            opened = os.fstat(file.fileno())
+            opened = real_os.fstat(file.fileno())
             size = opened.st_size or MAX_BYTES  # Some virtual files report no size.
             return file.read(min(size, MAX_BYTES)), opened
     except OSError as error:
@@ -293,15 +312,12 @@ def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
 def read_quickly(path: str, size: int) -> bytes:
     """With as few system calls as can be, since every warm Session's files pay for it."""
     try:
-        descriptor = os.open(path, _READ_ONLY)
+        with io.FileIO(path) as file:
+            return file.read(size)
     except OSError as error:
         if error.filename is None:  # A signal handler raised it.
             raise
         return b""
-    try:
-        return os.read(descriptor, size)
-    finally:
-        os.close(descriptor)
 
 
 def hashed_entries(directory: str) -> list[str]:

@@ -11,6 +11,7 @@ import os
 import ssl
 from typing import Any, Callable, NoReturn
 
+from .._errors import ContextError
 from .files import Snapshot, snapshot
 from .settings import ContentKey
 
@@ -90,6 +91,12 @@ def _read_only_class(base: Any) -> type[ssl.SSLContext]:
 
 
 def _guard(base: type, name: str) -> Callable[..., object]:
+    """A `load_` or `set_` method that, once the context is frozen, never reaches OpenSSL.
+
+    A call that would change nothing returns, and any other raises. Without this, one caller's
+    client certificate or CA would reach every other user of the context.
+    """
+
     def method(self: ssl.SSLContext, *args: Any, **kwargs: Any) -> object:
         record = _record_of(self)
         arguments = list(map(_comparable, (*args, *kwargs.values())))
@@ -99,8 +106,11 @@ def _guard(base: type, name: str) -> Callable[..., object]:
             return getattr(base, name)(self, *args, **kwargs)
         if record.is_repeat(name, arguments):
             return None
-        if name == "load_verify_locations" and _adds_nothing(self, *args, **kwargs):
-            return None
+        try:
+            if name == "load_verify_locations" and _adds_nothing(self, *args, **kwargs):
+                return None
+        except ContextError as error:
+            raise error.as_os_error() from None
         raise SharedContextError(name)
 
     return method
@@ -134,6 +144,8 @@ def _adds_nothing(
 
 
 def _holds_file(context: ssl.SSLContext, file: Snapshot) -> bool:
+    if file.problem is not None and file.problem.__cause__:  # The process is out of descriptors.
+        raise file.problem
     if not file.is_sound_file or b"TRUSTED CERTIFICATE" in file.read():
         return False
     return _holds_certificates(context, cafile=file.name_to_load()) and not file.has_changed()

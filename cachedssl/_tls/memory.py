@@ -7,7 +7,7 @@ import os
 import sys
 from contextlib import ExitStack, suppress
 
-from .files import raise_unless_about_a_file
+from .files import raise_unless_about_a_file, real_os
 
 _SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ, which Python names from 3.10.
 
@@ -21,8 +21,10 @@ def path_to(data: bytes, stack: ExitStack) -> str | None:
     except OSError as error:
         raise_unless_about_a_file(error)
         raise
-    paths = (f"{directory}/{descriptor}" for directory in ("/dev/fd", "/proc/self/fd"))
-    return None if descriptor is None else next(filter(os.path.exists, paths), None)
+    for path in (f"/dev/fd/{descriptor}", f"/proc/self/fd/{descriptor}"):
+        if descriptor is not None and real_os.access(path, os.F_OK):
+            return path
+    return None
 
 
 def path_to_public(data: bytes, stack: ExitStack) -> str:
@@ -55,13 +57,13 @@ def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
 
 
 def _in_a_pipe(data: bytes, stack: ExitStack) -> int | None:
-    reader, writer = os.pipe()
-    stack.callback(os.close, reader)
+    reader, writer = real_os.pipe()
+    stack.callback(real_os.close, reader)
     with io.FileIO(writer, "w") as file:
         if sys.platform == "linux" and len(data) > 65536:
             import fcntl
 
             with suppress(PermissionError):
                 fcntl.fcntl(writer, _SET_PIPE_SIZE, len(data))
-        os.set_blocking(writer, False)  # Nobody is reading yet.
+        real_os.set_blocking(writer, False)  # Nobody is reading yet.
         return reader if file.write(data) == len(data) else None

@@ -11,9 +11,9 @@ import ssl
 from typing import Callable, Iterable
 from weakref import WeakKeyDictionary
 
+from .._diagnostics import counts, events
 from .._locking import lock, single_flight
 from .._patches import ca_loaders
-from .._reporting import counts, events
 from .files import snapshot
 
 # For each context: what it has loaded, and how many seconds that took.

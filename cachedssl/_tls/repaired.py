@@ -4,36 +4,32 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import ssl
 from contextlib import ExitStack, suppress
 
+from .._diagnostics.events import CALoad
 from .._errors import BadFile
-from .._formats import cas, der
+from .._formats import blocks, cas, der
 from .._formats.pem import Unreadable, unbase64
 from .._formats.reader import Item
-from .._reporting.events import CALoad
-from .context import TrustStore
 from .files import MAX_BYTES, hashed_entries, read_file
 from .memory import path_to, path_to_public
+from .trust_store import TrustStore
 
 _DATA = "the data given as extra_ca"
-_BLOCK = re.compile(
-    rb"(?m)^-----BEGIN (|X509 |TRUSTED )CERTIFICATE-----\s*\n([^-]*)^-----END \1CERTIFICATE-----"
-)
 
 
 def load_data(store: TrustStore, data: bytes, result: CALoad) -> None:
     """Give `data` the trust that it would have as a file."""
     if len(data) > MAX_BYTES:
         raise _bad(_DATA, "it is over 16 MiB. Pass only the CA's certificates")
-    if not cas.has_restriction(data):
+    if not any(block.label in blocks.RESTRICTION_LABELS for block in blocks.taken_from(data)):
         with ExitStack() as stack:
             path = _path_to(data, stack)
             if path is not None and store.try_load(data, cafile=path):
                 result.accepted.append((_DATA, data))
                 return
-    load(store, data, _DATA)
+    load_repaired(store, data, _DATA)
 
 
 def _path_to(data: bytes, stack: ExitStack) -> str | None:
@@ -43,7 +39,7 @@ def _path_to(data: bytes, stack: ExitStack) -> str | None:
     return path_to(data, stack)
 
 
-def load(store: TrustStore, data: bytes, name: str) -> None:
+def load_repaired(store: TrustStore, data: bytes, name: str) -> None:
     try:
         certificates = cas.certificates(data)
         if not _try_certificates(store, certificates):
@@ -91,11 +87,15 @@ def load_entries(store: TrustStore, directory: str) -> None:
 def _load_entry(store: TrustStore, path: str, subject: str) -> bool:
     with suppress(BadFile, ValueError):
         data = read_file(path, path)[0]
-        blocks = [(kind, unbase64(body.decode())) for kind, body in _BLOCK.findall(data)]
-        wanted = [(kind, block) for kind, block in blocks if der.subject_hash(block) == subject]
+        found = [
+            (block.label, unbase64(block.body.decode()))
+            for block in blocks.taken_from(data)
+            if block.is_closed and block.label in blocks.CERTIFICATE_LABELS
+        ]
+        wanted = [(label, each) for label, each in found if der.subject_hash(each) == subject]
         if len(wanted) == data.count(b"-----BEGIN"):
             return store.try_load(data, path, cafile=path)
-        if all(kind != b"TRUSTED " for kind, _ in wanted):  # cadata would drop its restrictions.
-            texts = [der.to_pem("CERTIFICATE", block) for _, block in wanted]
-            return bool(blocks) and all(store.try_load(pem, cadata=pem.decode()) for pem in texts)
+        if all(label not in blocks.RESTRICTION_LABELS for label, _ in wanted):  # cadata drops them.
+            texts = [der.to_pem("CERTIFICATE", each) for _, each in wanted]
+            return bool(found) and all(store.try_load(pem, cadata=pem.decode()) for pem in texts)
     return False

@@ -80,9 +80,12 @@ class TLSSettings(NamedTuple):
     def has_cas(self) -> bool:
         return any((self.ca_paths, self.extra_ca, self.ca_data, self.system_store))
 
-    def with_system_store(self) -> TLSSettings:
-        """Given no CA, urllib3 loads the system's, which also completes a client's chain."""
-        if self.ca_paths or self.ca_data:
+    def with_system_store(self, can_load_it: bool = True) -> TLSSettings:
+        """Given no CA, urllib3 loads the system's, which also completes a client's chain.
+
+        It does so only if the context can, which pyOpenSSL's cannot.
+        """
+        if self.ca_paths or self.ca_data or not can_load_it:
             return self
         is_verified = self.verify_mode != ssl.CERT_NONE
         if not is_verified and self.identity is None:

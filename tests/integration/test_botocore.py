@@ -8,9 +8,10 @@ import boto3
 import botocore.httpsession
 import pytest
 from botocore.config import Config
+from botocore.exceptions import BotoCoreError
 
 import cachedssl
-from cachedssl._reporting import counts
+from cachedssl._diagnostics import counts
 
 from ..clients import EveryClient, as_plain, is_success, verdict
 from ..support import collect_garbage, outcome, pem, said, together, unverified
@@ -174,3 +175,18 @@ def test_a_load_that_another_thread_overtakes_is_not_lost(
     client, loads.before = new(server), overtake
     assert is_success(verdict(client.get))
     assert len(client.context.get_ca_certs()) == (2 if first == "other CAs" else 1)
+
+
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_a_client_cert_object_is_never_ignored(is_installed, new, server, identity, proxy):
+    if is_installed:
+        cachedssl.install(other_clients=True)
+    alice, tunnel = identity("alice"), proxy("https")
+    assert new(server, client_cert=alice).get()["client"] == "alice"
+    with pytest.raises(ValueError, match="not enough values to unpack"):
+        new(server, client_cert=cachedssl.ClientCert(*alice))
+    for_proxy = {"proxy_client_cert": cachedssl.ClientCert(*alice)}
+    client = new(server, proxies=tunnel.proxies, proxies_config=for_proxy)
+    with pytest.raises(BotoCoreError, match="Invalid configuration value"):
+        client.get()
+    assert (len(server.log), tunnel.log) == (1, [])

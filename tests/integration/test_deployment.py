@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -10,13 +11,14 @@ import sysconfig
 import time
 
 import celery
+import psutil
 import pytest
 import redis
 import requests
 import rq
 
 from ..manual import ROOT, examples, row
-from ..support import outcome
+from ..support import outcome, pem
 from .support import running, web_server
 
 JOB = """
@@ -42,6 +44,10 @@ def job():
         except Exception as error:
             refusals += "CERTIFICATE_VERIFY_FAILED" in str(error)
     return [os.getpid(), cachedssl.report().loads, refusals]
+
+def with_own_bundle():
+    requests.get(os.environ["URL"], verify="/etc/tls/ca.crt")
+    return [cachedssl.report().loads]
 """
 MODULES = {
     "jobs": JOB,
@@ -53,9 +59,10 @@ MODULES = {
 
 
 @pytest.fixture
-def env(server, other_server, bundle, write, tmp_path):
+def env(server, other_server, ca, bundle, write, tmp_path):
+    own = write(pem(ca) + b"# A job's own bundle.")
     for name, source in MODULES.items():
-        write(source.encode(), f"{name}.py")
+        write(source.replace("/etc/tls/ca.crt", own).encode(), f"{name}.py")
     return {
         "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"],
         "PYTHONPATH": os.pathsep.join([str(ROOT), str(tmp_path)]),
@@ -167,6 +174,43 @@ def test_rq(is_warm, loads, env, log, redis_url, write, tmp_path):
             results = [wait_for(lambda job=job: job.return_value(refresh=True)) for job in jobs]
             check(results, log, loads)
     assert len({process for process, *_ in results}) == 3
+
+
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_rq_with_a_jobs_own_bundle(is_warm, env, log, redis_url, tmp_path):
+    warm = tmp_path / "warm.py"
+    if not is_warm:
+        warm.write_text(warm.read_text().rpartition("cachedssl.warm_up(")[0])
+    with redis.Redis.from_url(redis_url) as client:
+        jobs = [rq.Queue(connection=client).enqueue("jobs.with_own_bundle") for _ in range(2)]
+        with running([*command("RQ"), "--url", redis_url], env, tmp_path, log):
+            results = [wait_for(lambda job=job: job.return_value(refresh=True)) for job in jobs]
+    assert results == [[0 if is_warm else 1]] * 2
+
+
+@pytest.mark.parametrize("has_children", [True, False])
+def test_gunicorns_upgrade_needs_children(has_children, env, log, tmp_path):
+    def pid_in(name):
+        return wait_for(
+            lambda: (tmp_path / name).exists() and int((tmp_path / name).read_text() or 0)
+        )
+
+    words = [word for word in command("gunicorn") if has_children or word != "--children"]
+    words += [f"--pid={tmp_path}/pid", "--bind=127.0.0.1:0"]  # An upgrade loses a given descriptor.
+    with running(words, env, tmp_path, log):
+        old = pid_in("pid")
+        url = wait_for(lambda: re.search(r"Listening at: (\S+)", (tmp_path / "log").read_text()))[1]
+        check(ask(url), log, loads=4)
+        workers = psutil.Process(old).children()
+        os.kill(old, signal.SIGUSR2)
+        new = psutil.Process(pid_in("pid.2"))
+        try:
+            os.kill(old, signal.SIGTERM)
+            assert not psutil.wait_procs(workers, 60)[1]
+            results = {(count, refusals) for _, count, refusals in ask(url)}
+        finally:
+            new.terminate()
+    assert results == {(4 if has_children else 0, 4)}
 
 
 def test_the_trace_is_safe_above_gevents_patch(script, write):

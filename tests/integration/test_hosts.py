@@ -83,3 +83,37 @@ def test_botocore_that_is_no_longer_in_sys_modules(script):
             assert response.status_code == 200
         assert (cachedssl.report().loads, cachedssl.report().bypassed) == (1, {})
     """)
+
+
+@pytest.mark.parametrize("before", ["pass", "trusts(cachedssl.Session(), URL)", "check()"])
+def test_pyfakefs(before, script, other_bundle, identity):
+    """OpenSSL reads the real files, whatever the fake ones hold."""
+    cert, key = identity("alice")
+    script(
+        """
+        import cachedssl, requests
+        from pyfakefs.fake_filesystem_unittest import Patcher
+        OTHER, PAIR = os.environ["OTHER"], (os.environ["CERT"], os.environ["KEY"])
+
+        def check():
+            cachedssl.cache_clear()
+            with cachedssl.Session() as session:
+                assert trusts(session, URL) and not trusts(session, OTHER_URL)
+                assert not trusts(session, URL, verify=OTHER)
+                for cert in (PAIR, cachedssl.ClientCert(*PAIR)):
+                    assert session.get(URL, verify=CA, cert=cert).json()["client"] == "alice"
+
+        exec(os.environ["BEFORE"])  # Whatever is not imported by then is imported under the fakes.
+        for add in ("add_real_file", "create_file"):
+            with Patcher() as patcher:
+                for path in (CA, OTHER, *PAIR):
+                    getattr(patcher.fs, add)(path)
+                assert trusts(requests, URL)
+                check()
+        check()
+        """,
+        OTHER=other_bundle,
+        CERT=cert,
+        KEY=key,
+        BEFORE=before,
+    )

@@ -149,6 +149,12 @@ def test_identities(new, server, bundle, identity, client_ca, write):
     assert names[-1] in (None, "no")  # httpx ignores the certificate, and httpx2 raises.
 
 
+def test_a_client_cert_is_never_ignored(library, identity):
+    """CI also runs this on httpx 0.27, which looks at the length of a tuple."""
+    with pytest.raises(OSError, match=r"cannot apply ClientCert.*get_context\(cert="):
+        library.Client(cert=cachedssl.ClientCert(*identity("alice")))
+
+
 def test_a_client_cert_is_pointed_to_get_context(new, server, bundle, identity):
     alice = cachedssl.ClientCert(*identity("alice"))
     cachedssl.install(other_clients=True)

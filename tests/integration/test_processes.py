@@ -46,6 +46,36 @@ def test_dask(script):
     )
 
 
+def test_a_client_cert_reaches_a_task_whole(script, identity):
+    """Dask and celery look into each tuple among the arguments, and Dask makes it anew."""
+    cert, key = identity("alice")
+    script(
+        """
+        import cachedssl, celery, dask.bag, distributed
+
+        def name_seen(_, cert):
+            with cachedssl.Session() as session:
+                assert not trusts(session, OTHER_URL, cert=cert)
+                return session.get(URL, verify=CA, cert=cert).json()["client"]
+
+        alice = cachedssl.ClientCert(os.environ["CERT"], os.environ["KEY"])
+        names = dask.bag.from_sequence([0]).map(name_seen, alice).compute(scheduler="sync")
+        options = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+        with distributed.Client(**options) as client:
+            names.append(client.submit(name_seen, 0, alice).result())
+
+        app = celery.Celery(broker="memory://")
+        app.send_task("name_seen", (0, alice), serializer="pickle")
+        with app.connection() as broker, broker.SimpleQueue("celery", accept=["pickle"]) as queue:
+            arguments, _, _ = queue.get(timeout=10).payload
+        names.append(name_seen(*arguments))
+        assert names == ["alice"] * 3, names
+        """,
+        CERT=cert,
+        KEY=key,
+    )
+
+
 def test_gunicorn_with_preload(server, other_server, bundle, tmp_path):
     env = {"URL": server.url, "OTHER_URL": other_server.url, "CA": bundle, "PRELOAD": "1"}
     arguments = ["--preload", "--workers=2", "--threads=4", f"--chdir={HERE}", "worker:app"]

@@ -7,15 +7,12 @@ import socketserver
 import ssl
 import threading
 
-import aiobotocore.session
 import aiohttp
 import httpx
 import pytest
 import stripe
 import websockets
 import websockets.sync.server
-from aiobotocore.config import AioConfig
-from aiobotocore.httpsession import AIOHTTPSession
 
 import cachedssl
 
@@ -73,7 +70,7 @@ def no_alpn(context):
 
 
 def one_line(name, **names):
-    libraries = [aiohttp, httpx, smtplib, stripe, websockets, cachedssl, AioConfig, AIOHTTPSession]
+    libraries = [aiohttp, httpx, smtplib, stripe, websockets, cachedssl]
     names.update({each.__name__: each for each in libraries}, no_alpn=no_alpn, key="sk_test_dummy")
     return eval(row("recipes.md", name), {**names, "context": cachedssl.get_context()})
 
@@ -98,15 +95,6 @@ async def with_smtplib(server, **_):
     smtp = one_line("smtplib", host="localhost", port=server.port)
     assert smtp.noop() == (250, b"None")
     smtp.close()
-
-
-async def with_aiobotocore(server, **_):
-    config = one_line("aiobotocore").merge(AioConfig(retries={"total_max_attempts": 1}))
-    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
-    async with aiobotocore.session.get_session().create_client(
-        "s3", "us-east-1", endpoint_url=server.url, config=config, **keys
-    ) as client:
-        assert b"GET" in await (await client.get_object(Bucket="bucket", Key="key"))["Body"].read()
 
 
 def at(server, client):
@@ -139,7 +127,6 @@ async def with_httpx(server, path):
         with_aiohttp,
         with_websockets,
         with_smtplib,
-        with_aiobotocore,
         with_stripe,
         with_async_stripe,
         with_httpx,

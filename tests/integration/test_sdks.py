@@ -17,6 +17,7 @@ from azure.core.pipeline.transport import HttpRequest, RequestsTransport
 import cachedssl
 
 from ..servers import Origin
+from ..support import der
 
 
 class Closing(Origin):
@@ -155,3 +156,28 @@ def test_a_quick_start(sdk, script, server, other_server, bundle, tmp_path):
         **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY"), "dummy"),
     )
     assert (int(result.stdout), len(server.log), other_server.log) == (expected, 3, [])
+
+
+@pytest.mark.parametrize(
+    ("stale", "skipped"),
+    [
+        ({}, "botocore.httpsession: SSLError"),
+        ({"AWS_PROFILE": "gone"}, "botocore.httpsession: ProfileNotFound"),
+        ({"SSL_CERT_FILE": "/no/such.pem"}, "httpx: FileNotFoundError"),
+    ],
+)
+def test_a_library_that_cannot_be_warmed_is_skipped(stale, skipped, script, ca, write):
+    result = script(
+        """
+        import boto3, cachedssl, httpx, requests
+        cachedssl.install(other_clients=True)
+        cachedssl.warm_up(os.environ["DER"])
+        before = cachedssl.report().loads
+        assert trusts(requests, URL, verify=os.environ["DER"])
+        assert not trusts(requests, OTHER_URL, verify=os.environ["DER"])
+        assert cachedssl.report().loads == before
+        """,
+        DER=write(der(ca)),
+        **stale,
+    )
+    assert f"warm_up skipped {skipped}" in result.stderr

@@ -148,3 +148,19 @@ def test_an_sdks_options_apply_under_the_hosts_stack(
         MISNAMED_URL=serve(ca.issue_cert("elsewhere.test")).url,
         TUNNEL=proxy("https").url,
     )
+
+
+def test_under_pyopenssl_an_option_raises_before_anything_is_sent(script, server):
+    script(
+        INJECT["pyopenssl"],
+        """
+        import cachedssl, requests, ssl
+        def tls_1_2(context):
+            context.maximum_version = ssl.TLSVersion.TLSv1_2
+        try:
+            cachedssl.Session(configure=tls_1_2).get(URL, verify=CA)
+        except requests.exceptions.SSLError as error:
+            assert "cannot apply" in str(error) and "pyopenssl" in str(error), error
+        """,
+    )
+    assert server.log == []

@@ -1,8 +1,4 @@
-"""One function for each thing that can happen, which counts it and logs it.
-
-A log handler may make a request of its own, so none of these functions may be called under the
-package's lock or during a load.
-"""
+"""One function for each thing that can happen, which counts it and logs it."""
 
 from __future__ import annotations
 
@@ -18,8 +14,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from .._errors import Uncacheable
+from .._formats import blocks
 from .._locking import at_fork, lock, remember
 from .._patches import full_name
+from .._switch import is_disabled
 from . import counts
 
 logger = logging.getLogger("cachedssl")
@@ -36,7 +34,6 @@ class CALoad:
         self.accepted: list[tuple[str, bytes]] = []  # The name and content of what it took as is.
         self.repaired: list[str] = []
         self.directories: list[str] = []
-        self.certificate_count: int | None = None  # None if the context does not say.
 
 
 class Variant(NamedTuple):
@@ -59,10 +56,10 @@ _owners: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 def context_built(settings: object, cas: CALoad, reason: str) -> None:
     _log_progress()
     if logger.isEnabledFor(logging.DEBUG):  # The record gets a string: settings can hold a key.
-        logger.debug("Loaded %s in %.1f ms: %s", repr(settings), cas.seconds * 1000, reason)
+        counts.say(logger.debug, f"Loaded {settings!r} in {cas.seconds * 1000:.1f} ms: {reason}")
 
 
-def cas_loaded(context: ssl.SSLContext, cas: CALoad) -> None:
+def cas_loaded(cas: CALoad) -> None:
     """Warns of what a person would expect to be trusted, and OpenSSL has passed over."""
     counts.add(loads=1)
     for path in cas.repaired:
@@ -80,8 +77,15 @@ def cas_loaded(context: ssl.SSLContext, cas: CALoad) -> None:
             f"{directory} holds certificates but no hash links, so none of them is trusted. "
             f"Run: openssl rehash {shlex.quote(directory)}",
         )
-    if cas.accepted and cas.certificate_count is not None:
-        _warn_of_skipped(context, cas.accepted, cas.certificate_count)
+    for name, data in cas.accepted:
+        line = blocks.first_skipped_line(data)
+        if line is not None:
+            _log_once(
+                logging.WARNING,
+                f"OpenSSL skipped what starts at line {line} of {name}, so a CA there is not "
+                "trusted. A certificate must be unindented UTF-8 text, between the lines "
+                "-----BEGIN CERTIFICATE----- and -----END CERTIFICATE-----.",
+            )
 
 
 def _lacks_hash_links(directory: str) -> bool:
@@ -89,26 +93,6 @@ def _lacks_hash_links(directory: str) -> bool:
     with suppress(FileNotFoundError, PermissionError):
         suffixes = {name.lower().rpartition(".")[2] for name in os.listdir(directory)}
     return bool(suffixes & {"pem", "crt", "cer"}) and not any(map(str.isdigit, suffixes))
-
-
-def _warn_of_skipped(context: ssl.SSLContext, files: list[tuple[str, bytes]], loaded: int) -> None:
-    _, first = files[0]
-    is_text = b"\0" not in first and b"\x30\x82" not in first
-    if is_text and (len(files), first.count(b"BEGIN")) == (1, loaded):
-        return  # The usual case needs no scan.
-
-    from .._formats.cas import apparent_certificates
-
-    apparent = {name: apparent_certificates(data) for name, data in files}
-    skipped = len(set().union(*apparent.values())) - loaded
-    if skipped > 0:
-        trusted = set(context.get_ca_certs(binary_form=True))
-        names = " or ".join(name for name, found in apparent.items() if found - trusted)
-        _log_once(
-            logging.WARNING,
-            f"OpenSSL skipped {skipped} certificate(s) in {names}, which stay untrusted. "
-            "Look for UTF-16, DER or PKCS#7 appended to it, or an indented block.",
-        )
 
 
 def reloaded_after_eviction() -> None:
@@ -182,6 +166,10 @@ def _repeated(level: int, difference: str, remedy: str) -> None:
         _log_once(level, f"The same CAs are loaded again and again: {difference}. {remedy}")
 
 
+def not_warmed(library: str, error: Exception) -> None:
+    _log_once(logging.WARNING, f"warm_up skipped {library}: {type(error).__name__}: {error}")
+
+
 def loaded_uncached() -> None:
     counts.add(loads=1)
 
@@ -194,7 +182,8 @@ def load_saved(seconds: float) -> None:
 def _log_progress() -> None:
     """A worker that is killed has by then said that it caches, and roughly what it has saved."""
     global _progress
-    if not (counts.is_verbose or logger.isEnabledFor(logging.INFO)):
+    # While it is off, an adapter with options still uses the cache. That is no failed rollback.
+    if not (counts.is_verbose or logger.isEnabledFor(logging.INFO)) or is_disabled():
         return
     lines, process = [], os.getpid()
     with lock:
@@ -209,9 +198,9 @@ def _log_progress() -> None:
             lines.append(counts.headline(totals))
         _progress = process, max(digits, logged_digits)
     for line in lines:
-        logger.info("[process %d] %s", process, line)
+        counts.say(logger.info, "[process %d] %s", process, line)
         if counts.is_verbose:
-            counts.print_to_stderr(f"[process {process}] {line}")
+            counts.print_progress(line)
 
 
 def client_left_the_cache(owner: type, seconds_saved: float | None) -> None:
@@ -248,7 +237,7 @@ def _log_once(level: int, message: str, topic: str = "") -> None:
         is_new = topic not in _logged
         remember(_logged, topic, None, limit=256)
     if is_new:
-        logger.log(level, "%s", message)
+        counts.say(logger.log, level, "%s", message)
 
 
 def start_afresh() -> None:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from contextlib import suppress
 from types import SimpleNamespace
 
-from .._locking import at_fork, lock, remember
+from .._locking import at_fork, is_holding_a_lock, lock, remember
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
 
 MAX_ENTRIES = 64
 
@@ -37,6 +42,7 @@ totals: defaultdict[str, float] = defaultdict(int)
 bypasses: OrderedDict[str, Bypass] = OrderedDict()
 repeats: OrderedDict[str, Repeat] = OrderedDict()
 repaired: OrderedDict[str, None] = OrderedDict()  # Paths.
+_waiting: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
 
 # What is in force, as install() and the launcher have said.
 covers_other_clients = False
@@ -60,19 +66,42 @@ def many(count: float, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def say(write: Callable[..., object], *arguments: object) -> None:
+    """Call `write` as soon as this thread holds none of our locks, and ignore its errors.
+
+    Every log line and every line on stderr comes through here. A stream or a log handler may
+    block, fail, or make a request of its own, and none of that may harm the request under way.
+    """
+    _waiting.append((write, arguments))
+    _say_what_waits()
+
+
+def _say_what_waits() -> None:
+    while _waiting and not is_holding_a_lock():
+        with suppress(Exception):
+            write, arguments = _waiting.popleft()
+            write(*arguments)
+
+
+def print_progress(text: str) -> None:
+    print_to_stderr(f"[process {os.getpid()}] {text}")
+
+
 def print_to_stderr(text: str) -> None:
-    """In one write, since worker processes share the stream. A program may have closed its own."""
-    for stream in filter(None, (sys.stderr, sys.__stderr__)):
-        with suppress(OSError, ValueError):
-            stream.write(text + "\n")
-            stream.flush()
-            return
+    """To the operator's stream. The program's sys.stderr could wait for the request under way.
+
+    The text goes in one write, since worker processes share the stream.
+    """
+    if sys.__stderr__ is not None:
+        say(sys.__stderr__.write, text + "\n")
+        say(sys.__stderr__.flush)
 
 
 def add(**amounts: float) -> None:
     with lock:
         for name, amount in amounts.items():
             totals[name] += amount
+    _say_what_waits()  # A load is counted once it has ended.
 
 
 def add_bypass(reason: str, remedy: str, source: str, host: str) -> None:
@@ -90,7 +119,7 @@ def add_repeat(difference: str, remedy: str) -> None:
 
 
 def reset() -> None:
-    for table in (totals, bypasses, repeats, repaired):
+    for table in (totals, bypasses, repeats, repaired, _waiting):
         table.clear()
 
 

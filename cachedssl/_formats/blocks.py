@@ -1,0 +1,82 @@
+"""The patterns for PEM blocks, and which blocks OpenSSL's file reader takes.
+
+Each pattern takes linear time, since a file may hold 16 MiB of anything.
+"""
+
+from __future__ import annotations
+
+import binascii
+import re
+from contextlib import suppress
+from typing import Iterator, NamedTuple
+
+CERTIFICATE_LABELS = ("CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE")
+CRL_LABELS = ("X509 CRL",)
+RESTRICTION_LABELS = ("TRUSTED CERTIFICATE", *CRL_LABELS)
+
+# A marker wherever it stands, for text that OpenSSL would not take.
+MARKER = r"-----(BEGIN|END) ([A-Z0-9 #.]{1,40})-----"
+# OpenSSL takes a BEGIN that starts a line. A byte order mark may stand before it, but only at the
+# start of the file or right after a block. The literal comes first, which makes a search quick.
+_BLOCK = (
+    rb"-----BEGIN (?:(?<![^\n].{11})|(?<=\A\xef\xbb\xbf.{11})"
+    rb"|(?<=-\n\xef\xbb\xbf.{11})|(?<=-\r\n\xef\xbb\xbf.{11}))"
+    rb"(?P<label>[A-Z0-9 #.]{1,40})-----[^\n!-~]*\n"
+    rb"(?P<body>(?:Proc-Type:.{1,40}\nDEK-Info:.{1,100}\n)?[^-]*)"
+    rb"(?P<end>(?<=\n)-----END (?P=label)-----)?"
+)
+# A line that is no comment and has the start of DER, or a run of base64 that is no hex fingerprint.
+_SKIPPED = (
+    rb"(?m)^(?![ \t]*(?:#|;|//|REM\b)).*?"
+    rb"(?:(?<![A-Za-z0-9+/])(?![0-9A-Fa-f]{60})[A-Za-z0-9+/]{60}|\x30\x82[\s\S]{0,2}\x30[\x81\x82])"
+)
+_NO_CA_LABELS = ("KEY", "PARAMETERS", "REQUEST")
+
+
+class Block(NamedTuple):
+    label: str
+    body: bytes
+    start: int
+    end: int
+    is_closed: bool
+
+
+def taken_from(data: bytes) -> Iterator[Block]:
+    """The blocks that OpenSSL sees. It passes over all other text, an indented block included."""
+    for match in re.finditer(_BLOCK, data):
+        yield Block(match["label"].decode(), match["body"], *match.span(), bool(match["end"]))
+
+
+def first(data: bytes, suffix: str) -> Block | None:
+    """OpenSSL takes a client's first certificate for the leaf, and uses its first private key."""
+    return next((block for block in taken_from(data) if block.label.endswith(suffix)), None)
+
+
+def decoded(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
+    """The DER of the blocks with one of these labels, without any trust settings."""
+    found = set()
+    for block in taken_from(data):
+        if block.label in labels:
+            with suppress(binascii.Error):
+                der = binascii.a2b_base64(block.body)
+                size = 4 + int.from_bytes(der[2:4], "big")  # Under 256 bytes, this cuts nothing.
+                found.add(der[:size])
+    return found
+
+
+def first_skipped_line(data: bytes) -> int | None:
+    """Where a bundle has what looks like a certificate outside every block that OpenSSL loads."""
+    pieces, position = [], 0
+    for block in taken_from(data):
+        if block.label in CERTIFICATE_LABELS + CRL_LABELS or block.label.endswith(_NO_CA_LABELS):
+            pieces.append(data[position : block.start])
+            pieces.append(b"\n" * data.count(b"\n", block.start, block.end))
+            position = block.end
+    rest = b"".join([*pieces, data[position:]]).replace(b"\0", b"")  # UTF-16 then reads as ASCII.
+    found = re.search(_SKIPPED, rest)
+    return None if found is None else rest.count(b"\n", 0, found.start()) + 1
+
+
+def has_only_certificates(data: bytes) -> bool:
+    """Whether it has PEM blocks, and none that could be a key, indented or not."""
+    return 0 < data.count(b"-----BEGIN") == data.count(b"-----BEGIN CERTIFICATE-----")

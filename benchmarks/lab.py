@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -71,3 +72,16 @@ def _write_certificates(directory, tenants):
         issued.cert_chain_pems[0].write_to_path(cert)
         issued.private_key_pem.write_to_path(key)
     return {"tenants": pairs, **{name: str(directory / f"{name}.pem") for name in contents}}
+
+
+def hashed_directory(place):
+    """120 CAs, the server's among them, as `openssl rehash` leaves them: a file and a link each."""
+    directory = Path(place["ca"]).with_name("hashed")
+    directory.mkdir()
+    shutil.copy(place["ca"], directory)
+    for number in range(119):
+        trustme.CA().cert_pem.write_to_path(directory / f"{number}.pem")
+    if not shutil.which("openssl"):
+        raise SystemExit("The paced workload needs the openssl command.")
+    subprocess.run(["openssl", "rehash", directory], check=True)
+    return str(directory)

@@ -5,10 +5,13 @@ import random
 import statistics
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 from . import peers
 from .lab import ROOT
+
+PACE_SECONDS = 1.0
 
 
 class Worker:
@@ -16,23 +19,30 @@ class Worker:
         ports = [lab["mtls"]] if workload.mtls else lab["origins"][: workload.origins]
         ports = [lab["distant"]] if workload.is_distant else ports
         path = "download" if workload.style == "download" else ""
+        verify = False if workload.trust == "nothing" else lab[workload.trust]
         job = {
             "function": client.function,
             "style": client.style or workload.style,
             "threads": threads,
             "urls": [f"https://127.0.0.1:{port}/{path}" for port in ports],
             "bundle": lab["bundle"],
-            "verify": workload.default_bundle or lab["bundle"],
+            "verify": workload.default_bundle or verify,
             "cert": lab["client"] if workload.mtls else None,
             "tenants": lab["tenants"][: workload.tenants],
             "pyopenssl": workload.pyopenssl,
             "cold": workload.cold,
+            "paced": workload.is_paced,
             "proxy": f"http://127.0.0.1:{lab['proxy']}" if workload.proxy else None,
         }
         peer = workload.peer_of(client)
         python = peers.python_of(peer) if peer else sys.executable
         self.command = [python, "-m", "benchmarks.worker", json.dumps(job)]
         self.client, self.process = client, None
+        self.finished_at = time.monotonic()
+
+    def rest(self, seconds, at_least):
+        """Wait until its last round is `seconds` ago, and long enough for the CPU to go idle."""
+        time.sleep(max(self.finished_at + seconds - time.monotonic(), at_least))
 
     def run(self, seconds):
         if self.process is None:
@@ -41,6 +51,7 @@ class Worker:
         print(seconds, file=self.process.stdin, flush=True)
         if not (line := self.process.stdout.readline()):
             raise SystemExit(f"A request failed for {self.client.label}, so the run is void.")
+        self.finished_at = time.monotonic()
         return json.loads(line)
 
     def close(self):
@@ -54,6 +65,8 @@ def measure(workload, clients, lab, threads, rounds, seconds, progress, processe
     """One row per client. Each process's first round warms it up, and is not timed."""
     # Any fixed order favours some place: a client that has just run finds the CPU's caches warm.
     shuffler = random.Random(0)
+    if workload.cold or workload.is_paced:
+        seconds = 0  # Each round is one request.
     timed = {client: [] for client in clients}
     for _ in range(processes):
         with ExitStack() as stack:
@@ -62,7 +75,9 @@ def measure(workload, clients, lab, threads, rounds, seconds, progress, processe
                 stack.callback(worker.close)
             for _ in range(rounds + 1):
                 for worker in shuffler.sample(list(results), len(results)):
-                    results[worker].append(worker.run(0 if workload.cold else seconds))
+                    if workload.is_paced:
+                        worker.rest(PACE_SECONDS, at_least=PACE_SECONDS / len(results))
+                    results[worker].append(worker.run(seconds))
                     if workload.cold:
                         worker.close()
                     progress.update()

@@ -12,6 +12,7 @@ import inspect  # noqa: E402
 import itertools  # noqa: E402
 import ssl  # noqa: E402
 import time  # noqa: E402
+import warnings  # noqa: E402
 from concurrent.futures import ThreadPoolExecutor  # noqa: E402
 from pathlib import Path  # noqa: E402
 
@@ -67,6 +68,8 @@ def make_runner(get):
         import gevent.pool
 
         return lambda round_: gevent.pool.Pool(count).map(work, [round_] * count)
+    if job["paced"]:  # Waking a thread would add to both sides of the ratio.
+        return work
     pool = ThreadPoolExecutor(count)
     return lambda round_: list(pool.map(work, [round_] * count))
 
@@ -114,6 +117,8 @@ def main():
         import certifi
 
         certifi.where = lambda: job["bundle"]
+    if job["verify"] is False:
+        warnings.filterwarnings("ignore", "Unverified HTTPS request")
     run = None
     for line in sys.stdin:
         cpu, wall = time.process_time(), time.perf_counter()

@@ -23,6 +23,8 @@ class Workload(NamedTuple):
     is_distant: bool = False  # Behind the relay that delays each packet.
     tenants: int = 0
     pyopenssl: bool = False
+    is_paced: bool = False  # One request a second, in place of as many as fit in a round.
+    trust: str = "bundle"  # What `verify` is: the lab's "bundle" or "directory", or "nothing".
     needs: Optional[str] = None  # A peer whose environment every client runs in.
 
     def peer_of(self, client):
@@ -140,5 +142,11 @@ WORKLOADS = {
     ),
     "download": Workload("A streamed download of 512 MiB", "download", OURS, threads=1),
 }
+_PACED = Workload("", "session", (STOCK, CACHED, CONTROL), threads=1, is_paced=True)
+PACED = (
+    _PACED._replace(title="One request a second: certifi plus one CA"),
+    _PACED._replace(title="One request a second: verify=False, cert=", trust="nothing", mtls=True),
+    _PACED._replace(title="One request a second: a directory of 120 CAs", trust="directory"),
+)
 DEFAULT = ("get", "default-bundle", "warm")
 SWEEP_THREADS = (1, 2, 5, 10, 30, 100, 200)

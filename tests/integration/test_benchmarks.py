@@ -47,6 +47,12 @@ def test_warm_clients_connect_once_in_each_process(tmp_path):
     assert [len(row["rounds"]["cpu_ms"]) for row in rows] == [6] * 4
 
 
+def test_paced_clients_make_one_request_in_each_round_on_one_connection(tmp_path):
+    workloads = benchmark(tmp_path, "paced", "--rounds=1")["workloads"]
+    counts = [(row["requests"], row["handshakes"]) for each in workloads for row in each["rows"]]
+    assert counts == [(2, 1)] * 9
+
+
 def test_an_own_context_and_the_slow_relay(tmp_path):
     ciphers, scraper = benchmark(tmp_path, "ciphers", "scraper", "--rounds=1", "--seconds=0.05")[
         "workloads"

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import nox
 
-nox.options.error_on_missing_interpreters = False
+# A session fails if it lacks an interpreter, Redis or Wine, unless that is named here.
+SKIPPED = os.environ.get("CI_SKIP", "").split()
+
+nox.options.error_on_missing_interpreters = True
 nox.options.default_venv_backend = "venv"  # virtualenv has dropped Python 3.8 and 3.9.
 
 # Python, requests, urllib3. An empty pin means the newest release.
@@ -31,6 +35,11 @@ PYTEST = [
 ]  # CI runs three at once.
 
 
+def skip_if_asked(session, name):
+    if name in SKIPPED:
+        session.skip(f"CI_SKIP names {name}")
+
+
 def cell(python, requests, urllib3):
     pins = [
         f"{name}=={version}" if version else name
@@ -39,6 +48,7 @@ def cell(python, requests, urllib3):
     is_pypy = python.startswith("pypy")
 
     def tests(session):
+        skip_if_asked(session, python)
         session.install(".[test]", "coverage[toml]>=7.6", *pins)
         # A C extension that does not declare itself safe would turn the GIL back on.
         env = {"PYTHON_GIL": "0"} if python.endswith("t") else {}
@@ -54,7 +64,9 @@ def cell(python, requests, urllib3):
 
 
 def find(python):
-    """Look where .ci/run and pyenv put interpreters. Otherwise nox searches PATH, or skips."""
+    """Look where .ci/run and pyenv put interpreters. Otherwise nox searches PATH."""
+    if python in SKIPPED:
+        return False  # The session needs no interpreter to say that it is skipped.
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     places = [*Path(".nox/pythons").glob(python), *pyenv.glob(f"versions/{python}.*")]
     found = (shutil.which(place.resolve() / "bin" / "python") for place in places)
@@ -73,13 +85,42 @@ def lint(session):
 @nox.session
 def wine(session):
     """The README's two commands, on CPython 3.13 for Windows."""
+    skip_if_asked(session, "wine")
     check = "from tests.wine import why_unavailable; print(why_unavailable() or '')"
     reason = session.run("python", "-c", check, silent=True)
     if reason and reason.strip():
-        session.skip(reason.strip())
+        session.error(f"{reason.strip()}. To go without, set CI_SKIP=wine.")
     python = ["python", "-m", "tests.wine", session.create_tmp()]
     session.run(*python, "-m", "benchmarks", "--rounds=1")
     session.run(*python, *PYTEST, "--numprocesses=3", *session.posargs)
+
+
+@nox.session
+def package(session):
+    """The wheel that is built from the sdist, installed and run outside the checkout."""
+    modules = [
+        ".".join(path.with_suffix("").parts).replace(".__init__", "")
+        for path in Path("cachedssl").rglob("*.py")
+        if path.stem not in ("__main__", "sitecustomize")  # The commands below run these two.
+    ]
+    session.install("build")
+    with tempfile.TemporaryDirectory() as directory:
+        session.run("python", "-m", "build", f"--outdir={directory}", silent=True)
+        (wheel,) = Path(directory).glob("*.whl")
+        session.install(f"{wheel}[bench]")
+        shutil.copytree("benchmarks", Path(directory, "benchmarks"))
+        with session.chdir(directory):
+            alone = {"env": {"PYTHONPATH": None}, "silent": True}
+            where = "import cachedssl; print(cachedssl.__file__)"
+            assert "site-packages" in session.run("python", "-c", where, **alone)
+            session.run("python", "-c", f"import {', '.join(modules)}", **alone)
+            demo = ["-m", "benchmarks.demo"]
+            child = f"import subprocess, sys; subprocess.check_call([sys.executable, *{demo}])"
+            for command in (
+                ["python", "-m", "cachedssl", "--report", *demo],
+                ["cachedssl", "--children", "--report", "-c", child],
+            ):
+                assert "1 CA load, 199 saved" in session.run(*command, **alone)
 
 
 @nox.session
@@ -98,6 +139,7 @@ def types(session):
 
 @nox.session(python=find("3.8"))
 def oldest_cryptography(session):
+    skip_if_asked(session, "3.8")
     session.install(".[test]", "cryptography==3.1")
     files = ["tests/test_client_certs.py", "tests/test_identity_forms.py"]
     session.run("python", *PYTEST, *files, *session.posargs)
@@ -108,10 +150,14 @@ def oldest_httpx(session):
     session.install(".[test]", "httpx==0.28.0", "httpx2==2.15.1")
     checks = ["tests/integration/test_httpx.py", "-k", "one_load or each_way or identities"]
     session.run("python", *PYTEST, *checks, *session.posargs)
+    session.install("httpx==0.27.2")  # It is not cached for, but must not drop a ClientCert.
+    session.run("python", *PYTEST, "tests/integration/test_httpx.py", "-k", "never_ignored")
 
 
 @nox.session
 def integration(session):
+    if "redis" not in SKIPPED and not shutil.which("redis-server"):
+        session.error("redis-server is not installed. To go without, set CI_SKIP=redis.")
     session.install(".[test,integration,bench]", "coverage[toml]")
     session.run("python", "-m", "coverage", "run", *PYTEST, "tests/integration", *session.posargs)
 
@@ -119,6 +165,7 @@ def integration(session):
 @nox.session(python=find("3.9"))
 def pyopenssl(session):
     """requests 2.22 injects pyOpenSSL by itself, and its urllib3 needs an old cryptography."""
+    skip_if_asked(session, "3.9")
     pins = ["requests==2.22.0", "urllib3==1.25.8", "pyopenssl==22.0.0", "cryptography==36.0.2"]
     session.install(".[test]", *pins)
     session.run("python", *PYTEST, "tests/integration/test_tls_stacks.py", "-k", "pyopenssl")

@@ -171,6 +171,16 @@ def pyopenssl(session):
     session.run("python", *PYTEST, "tests/integration/test_tls_stacks.py", "-k", "pyopenssl")
 
 
+@nox.session(python=find("openssl3.3"))
+def threaded_start(session):
+    """On OpenSSL 3.3.4, a directory look-up that threads share crashes one process in eight."""
+    skip_if_asked(session, "openssl3.3")
+    session.install(".[test]")
+    session.run("python", "-c", "import ssl; assert '3.3.4' in ssl.OPENSSL_VERSION")
+    checks = ["tests/test_directories.py", "-k", "start_together"]
+    session.run("python", *PYTEST, *checks, env={"THREADED_STARTS": "30"})
+
+
 @nox.session
 def upstream(session):
     """The TLS tests of urllib3, httpx and http.client, with and without us, on loopback alone."""

@@ -213,6 +213,8 @@ def _requests_like(job, module, new_session):
         return lambda url: _body(futures.get(url, **options).result())
     if job["style"] == "tenants":
         return _tenants(job, new_session, options)
+    if job["style"] == "identities":
+        return _identities(job, new_session, options)
     if job["style"] in ("session", "ciphers"):
         session = new_session()
         if job["style"] == "ciphers":
@@ -231,6 +233,19 @@ def _tenants(job, new_session, options):
     def get(url):
         session, cert = next(tenants)
         return _body(session.get(url, **{**options, "cert": tuple(cert)}))
+
+    for _ in job["tenants"]:
+        get(job["urls"][0])
+    return get
+
+
+def _identities(job, new_session, options):
+    """A new Session for each request. The cache is full before the first round's clock starts."""
+    certs = itertools.cycle(job["tenants"])
+
+    def get(url):
+        with new_session() as session:
+            return _body(session.get(url, **{**options, "cert": tuple(next(certs))}))
 
     for _ in job["tenants"]:
         get(job["urls"][0])

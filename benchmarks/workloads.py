@@ -94,6 +94,14 @@ WORKLOADS = {
         mtls=True,
         tenants=500,
     ),
+    "full-cache": Workload(
+        "70 client certificates in turn, in a cache of 64",
+        "identities",
+        (STOCK, CACHED),
+        threads=1,
+        mtls=True,
+        tenants=70,
+    ),
     "ciphers": Workload(
         "One Session with its own ssl_context crawling 50 origins",
         "ciphers",

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from contextvars import ContextVar
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable, TypeVar, cast
 
 import requests
 import urllib3
+from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRIES
 
 from . import _compat
 from ._compat import HTTPSConnectionPool
@@ -32,10 +34,22 @@ else:
     PoolManager = defined_class(import_module("urllib3.poolmanager"), "PoolManager")
 
 _POOLING = ("pool_connections", "pool_maxsize", "max_retries", "pool_block")
-_NOT_GIVEN: Any = ...  # The next class in line has its own defaults, and may take fewer arguments.
+_Init = TypeVar("_Init", bound=Callable[..., None])
 
 # The proof from each cert_verify within the `send` that is under way in this thread.
 _verified: ContextVar[list[object] | None] = ContextVar("cachedssl.verified", default=None)
+
+
+def _noting_what_was_given(init: _Init) -> _Init:
+    """The next class in line has its own defaults, and may take fewer arguments than we do."""
+
+    @functools.wraps(init)
+    def wrapper(self: object, *args: object, **kwargs: object) -> None:
+        given = {**dict(zip(_POOLING, args)), **kwargs}
+        pooling = {name: given[name] for name in _POOLING if name in given}
+        init(self, *args, **kwargs, _given_pooling=pooling)
+
+    return cast(_Init, wrapper)
 
 
 class CachedSSLAdapter(HTTPAdapter):
@@ -54,12 +68,13 @@ class CachedSSLAdapter(HTTPAdapter):
     __module__ = "cachedssl"  # Pickles name the public path.
     _cachedssl_binder = binder_for(Options(), __name__)
 
+    @_noting_what_was_given
     def __init__(
         self,
-        pool_connections: int = _NOT_GIVEN,
-        pool_maxsize: int = _NOT_GIVEN,
-        max_retries: urllib3.Retry | int | None = _NOT_GIVEN,
-        pool_block: bool = _NOT_GIVEN,
+        pool_connections: int = DEFAULT_POOLSIZE,
+        pool_maxsize: int = DEFAULT_POOLSIZE,
+        max_retries: urllib3.Retry | int | None = DEFAULT_RETRIES,
+        pool_block: bool = DEFAULT_POOLBLOCK,
         *,
         cache: ContextCache | None = None,
         extra_ca: ExtraCA | None = None,
@@ -74,10 +89,8 @@ class CachedSSLAdapter(HTTPAdapter):
             cache, extra_ca, configure, share_connections, idle_timeout, share_tunnels, max_age
         )
         self._cachedssl_binder = binder_for(options, __name__)
-        for name, value in zip(_POOLING, (pool_connections, pool_maxsize, max_retries, pool_block)):
-            if value is not _NOT_GIVEN:
-                kwargs[name] = value
-        super().__init__(**kwargs)
+        pooling = kwargs.pop("_given_pooling")
+        super().__init__(**pooling, **kwargs)
         _adopt_manager(self, _compat.manager_of(self))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -175,28 +188,51 @@ class Session(_RequestsSession):
 
     __module__ = "cachedssl"
     __attrs__ = [*_RequestsSession.__attrs__, "_cachedssl_given"]  # noqa: RUF012  What is pickled.
-    _cachedssl_given: tuple[str, ...] = ()  # Which of extra_ca and configure it was made with.
+    _cachedssl_given: tuple[str, ...] = ()  # It has "configure" if the Session was made with that.
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(
+        self,
+        *,
+        pool_connections: int = DEFAULT_POOLSIZE,
+        pool_maxsize: int = DEFAULT_POOLSIZE,
+        max_retries: urllib3.Retry | int | None = DEFAULT_RETRIES,
+        pool_block: bool = DEFAULT_POOLBLOCK,
+        cache: ContextCache | None = None,
+        extra_ca: ExtraCA | None = None,
+        configure: Configure | None = None,
+        share_connections: bool = False,
+        idle_timeout: float = IDLE_SECONDS,
+        share_tunnels: bool = False,
+        max_age: float = MAX_AGE_SECONDS,
+    ) -> None:
         super().__init__()
-        adapter = CachedSSLAdapter(**options)
+        pooling = pool_connections, pool_maxsize, max_retries, pool_block
+        adapter = CachedSSLAdapter(
+            *pooling,
+            cache=cache,
+            extra_ca=extra_ca,
+            configure=configure,
+            share_connections=share_connections,
+            idle_timeout=idle_timeout,
+            share_tunnels=share_tunnels,
+            max_age=max_age,
+        )
         self.mount("https://", adapter)
         # Plain HTTP gets the pool sizes and retries too. Stock's adapter would refuse a ClientCert.
-        pooling = {name: options[name] for name in _POOLING if name in options}
-        self.mount("http://", CachedSSLAdapter(**pooling, cache=options.get("cache")))
-        self._cachedssl_given = adapter._cachedssl_binder.options.tls_options()
+        self.mount("http://", CachedSSLAdapter(*pooling, cache=cache))
+        self._cachedssl_given = () if configure is None else ("configure",)
 
     def get_adapter(self, url: str) -> requests.adapters.BaseAdapter:
-        """The options belong to the adapter, so one that is mounted in its place must have its own.
+        """`configure` may narrow trust, so an adapter that is mounted later must have its own.
 
         An adapter that is no HTTPAdapter is taken for a mock, which needs none.
         """
         adapter = super().get_adapter(url)
-        for option in self._cachedssl_given:
-            if isinstance(adapter, HTTPAdapter) and url[:5].lower() == "https":
-                binder = getattr(adapter, "_cachedssl_binder", CachedSSLAdapter._cachedssl_binder)
-                if option not in binder.options.tls_options():
-                    reason = f"the {type(adapter).__name__} that was mounted later lacks it"
-                    fix = f"Mount a CachedSSLAdapter({option}=...), or give Session its arguments."
-                    raise requests.exceptions.SSLError(f"{cannot_apply(option, reason)} {fix}")
+        if not isinstance(adapter, HTTPAdapter) or url[:5].lower() != "https":
+            return adapter
+        binder = getattr(adapter, "_cachedssl_binder", None)
+        if "configure" in self._cachedssl_given and not (binder and binder.options.configure):
+            reason = f"the {type(adapter).__name__} that was mounted later lacks it"
+            fix = "Mount a CachedSSLAdapter(configure=...), or give Session its arguments."
+            raise requests.exceptions.SSLError(f"{cannot_apply('configure', reason)} {fix}")
         return adapter

@@ -55,12 +55,12 @@ def get_context(
             check_hostname=settings.verify_mode != ssl.CERT_NONE,
         )
         try:
-            if for_caller != for_adapter:
+            if for_caller != for_adapter and not settings.is_only_a_directory():
                 options.cache._get(settings, for_adapter, may_repair=True)
-            return options.cache._get(settings, for_caller, may_repair=True).cached.context
+            return options.cache._get(settings, for_caller, may_repair=True).built.context
         except Unshareable as reason:
             events.not_cached(reason, "get_context")
-            return for_caller.build_uncached(settings)
+            return for_caller.build_uncached(settings, may_look_up=False).context
 
 
 def warm_up(verify: Verify = True) -> None:
@@ -75,7 +75,8 @@ def warm_up(verify: Verify = True) -> None:
         try:
             settings, builder = _for_adapter(Options(cache), verify, None)
             require_shareable(builder.environment)
-            cache._get(settings, builder, may_repair=builder.environment.is_standard)
+            if not settings.is_only_a_directory():  # Then there is nothing to load.
+                cache._get(settings, builder, may_repair=builder.environment.is_standard)
         except Uncacheable as reason:
             events.not_cached(reason, "warm_up")
     if counts.covers_other_clients:

@@ -8,6 +8,13 @@ USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists.
 class ContextError(Exception):
     """No context can be had. Callers get an SSLError."""
 
+    def copied(self) -> "ContextError":
+        """For another thread to raise, or for keeping: it has no traceback."""
+        error = type(self).__new__(type(self), *self.args)
+        vars(error).update(vars(self))
+        error.__cause__ = self.__cause__
+        return error
+
     def as_os_error(self) -> BaseException:
         """For the methods of a context, whose callers expect what the ssl module raises."""
         return self.__cause__ or OSError(str(self))

@@ -175,9 +175,6 @@ class Options(NamedTuple):
             return "extra_ca= or configure="
         return None
 
-    def tls_options(self) -> tuple[str, ...]:
-        return tuple(name for name in ("extra_ca", "configure") if getattr(self, name))
-
     def as_arguments(self) -> dict[str, object]:
         """The form that pickles hold. Later releases must go on reading it."""
         arguments = self._asdict()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+from contextlib import contextmanager
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 Function = Callable[..., Any]
 
@@ -37,6 +38,20 @@ class Hook(NamedTuple):
         current: Any = vars(self.owner).get(self.name)
         if is_hook(current):
             setattr(self.owner, self.name, current.__wrapped__)
+
+
+@contextmanager
+def temporarily(instance: object, values: Mapping[str, object]) -> Iterator[None]:
+    """Give `instance` these attributes for one block, and then give it back its own."""
+    attributes = vars(instance)
+    before = {name: attributes[name] for name in values if name in attributes}
+    try:
+        attributes.update(values)
+        yield
+    finally:
+        for name in values:
+            attributes.pop(name, None)
+        attributes.update(before)
 
 
 def bind(original: Function, instance: object) -> Function:

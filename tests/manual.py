@@ -12,9 +12,9 @@ def examples(page):
 
 
 def row(page, name):
-    """The first piece of code in the table row that starts with `name`."""
+    """The pieces of code in the table row that starts with `name`."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    return re.search(rf"(?m)^\| {name} \| `(.*?)`", text)[1]
+    return re.findall("`(.*?)`", re.search(rf"(?m)^\| {name} \|(.*)", text)[1])
 
 
 def main(directory):

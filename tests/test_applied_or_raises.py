@@ -205,19 +205,26 @@ def test_with_a_connection_class_that_is_not_urllib3s(attempt, monkeypatch):
 
 @pytest.mark.parametrize("clone", [lambda session: session, copy.deepcopy])
 @pytest.mark.parametrize("prefix", ["https://", "https://localhost"])
-@pytest.mark.parametrize("option", ["configure", "extra_ca"])
-def test_a_later_mount_cannot_drop_a_sessions_option(option, prefix, clone, server, ca, bundle):
-    values = {"configure": tls_1_2, "extra_ca": pem(ca)}
-    given = {option: values.pop(option)}
-    with clone(cachedssl.Session(**given)) as session:
+def test_a_later_mount_cannot_drop_a_sessions_configure(prefix, clone, server, ca, bundle):
+    with clone(cachedssl.Session(configure=tls_1_2)) as session:
         ours = cachedssl.CachedSSLAdapter
-        for adapter in (HTTPAdapter(max_retries=3), ours(max_retries=3), ours(**values)):
+        for adapter in (HTTPAdapter(max_retries=3), ours(max_retries=3), ours(extra_ca=pem(ca))):
             session.mount(prefix, adapter)
-            with pytest.raises(SSLError, match=rf"cannot apply {option}.*Adapter\({option}="):
+            with pytest.raises(SSLError, match=r"cannot apply configure.*Adapter\(configure="):
                 session.get(server.url, verify=bundle)
         assert server.log == []
-        session.mount(prefix, ours(max_retries=3, **given))
+        session.mount(prefix, ours(max_retries=3, configure=tls_1_2))
         assert trusts(session, server.url, verify=bundle)
+
+
+def test_a_later_mount_that_lacks_extra_ca_just_trusts_less(server, other_server, ca, other_bundle):
+    with cachedssl.Session(extra_ca=pem(ca)) as session:
+        assert trusts(session, server.url, verify=other_bundle)
+        for adapter in (cachedssl.CachedSSLAdapter(configure=tls_1_2), HTTPAdapter()):
+            session.adapters["https://"].close()
+            session.mount("https://", adapter)
+            assert trusts(session, other_server.url, verify=other_bundle)
+            assert not trusts(session, server.url, verify=other_bundle)
 
 
 def test_a_mount_that_drops_nothing_works(server, serve, bundle):

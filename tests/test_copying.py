@@ -160,5 +160,5 @@ def test_a_stored_client_cert_of_protocol_0_opens():
 def test_what_format_4_added_opens_whole(maker, server):
     with stored(4, maker)[2] as session:
         session.mount("https://", cachedssl.CachedSSLAdapter())
-        with pytest.raises(OSError, match="cannot apply extra_ca"):
+        with pytest.raises(OSError, match="cannot apply configure"):
             session.get(server.url)

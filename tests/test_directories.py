@@ -1,7 +1,8 @@
-"""CA directories, which OpenSSL reads during handshakes."""
+"""A CA directory gives the verdicts of plain requests, and no shared context looks anything up."""
 
-import builtins
 import os
+import shutil
+import socket
 import ssl
 import time
 import types
@@ -10,18 +11,29 @@ from pathlib import Path
 import pytest
 import requests
 import trustme
+import urllib3
 from cryptography import x509
 
 import cachedssl
+from cachedssl._formats.der import entry_stem
+from cachedssl._tls import files as _files
+from cachedssl._tls.cache import default_cache
 
+from .clients import is_success, urlopen, verdict
 from .support import (
-    eventually,
+    crl_pem,
+    der,
     hashed_name,
+    needs_posix,
+    needs_symlinks,
+    outcome,
     pem,
     reissue,
-    together,
+    run_python,
+    tls_1_2,
     trusted_pem,
     trusts,
+    unverified,
 )
 
 
@@ -53,7 +65,7 @@ def test_extra_ca_makes_nothing_in_a_directory_trusted_that_was_not(
     server, ca, other_ca, client_ca, write
 ):
     name = hashed_name(ca)
-    for entry, data, verdict in [
+    for entry, data, is_trusted in [
         (f"plain/{name}", pem(ca) + b"# text\n" + pem(other_ca), True),
         ("misnamed/00000000.0", pem(ca), False),
         (f"gap/{name[:-1]}1", pem(ca), False),
@@ -64,70 +76,342 @@ def test_extra_ca_makes_nothing_in_a_directory_trusted_that_was_not(
         directory = os.path.dirname(write(data, entry))
         with requests.Session() as stock, cachedssl.Session(extra_ca=pem(client_ca)) as wider:
             assert [trusts(s, server.url, verify=directory) for s in (stock, wider)] == [
-                verdict
+                is_trusted
             ] * 2
 
 
 def test_subjects_are_hashed_as_openssl_does():
-    from cachedssl._formats.der import subject_hash
-
     entries = list(Path("/etc/ssl/certs").glob("????????.[0-9]"))
     if not entries:
         pytest.skip("needs a hashed system directory")
     for entry in entries:
-        assert subject_hash(ssl.PEM_cert_to_DER_cert(entry.read_text().strip())) == entry.stem
+        assert entry_stem(ssl.PEM_cert_to_DER_cert(entry.read_text().strip())) == entry.name[:-1]
 
 
-@pytest.mark.timeout(600)  # A stat takes milliseconds under Wine.
-def test_a_large_directory_is_not_read_and_is_looked_over_by_one_thread(
-    server, ca, other_ca, hashed, monkeypatch
+def with_urllib3(url, **arguments):
+    with urllib3.PoolManager(retries=False, **arguments) as manager:
+        return outcome(manager.request, "GET", url) != "SSLError"
+
+
+def load_default_certs(context):
+    context.load_default_certs()
+
+
+def with_session(url, verify, **options):
+    with cachedssl.Session(**options) as session:
+        return trusts(session, url, verify=verify)
+
+
+@pytest.fixture
+def store(write, client_ca, tmp_path, monkeypatch):
+    """The system store: a file with an unrelated CA, and an empty directory."""
+    (tmp_path / "certs").mkdir()
+    store = types.SimpleNamespace(file=write(pem(client_ca)), directory=str(tmp_path / "certs"))
+    monkeypatch.setenv("SSL_CERT_FILE", store.file)
+    monkeypatch.setenv("SSL_CERT_DIR", store.directory)
+    return store
+
+
+# Each says whether a new connection trusts the URL, given the store's file and directory.
+PLAIN_WAYS = {
+    "verify": lambda url, store: trusts(requests, url, verify=store.directory),
+    "ca_cert_dir": lambda url, store: with_urllib3(url, ca_cert_dir=store.directory),
+    "ca_certs too": lambda url, store: with_urllib3(
+        url, ca_certs=store.file, ca_cert_dir=store.directory
+    ),
+    "urllib3's default": lambda url, store: with_urllib3(url),
+    "urlopen": lambda url, store: is_success(verdict(lambda: urlopen(url))),
+}
+OUR_WAYS = {
+    "extra_ca": lambda url, store: with_session(url, store.file, extra_ca=store.directory),
+    "configure": lambda url, store: with_session(url, store.file, configure=load_default_certs),
+    "get_context": lambda url, store: with_urllib3(
+        url, ssl_context=cachedssl.get_context(store.directory)
+    ),
+}
+WAYS = {**PLAIN_WAYS, **OUR_WAYS}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_second_ca_in_an_entry_is_not_trusted_after_the_first_was(
+    way, store, server, other_server, ca, other_ca, write
 ):
-    def visit(_):
-        with cachedssl.Session() as session:
-            return trusts(session, server.url, verify=directory)
-
-    def counted(function):
-        def call(path, *args, **kwargs):
-            if str(path).endswith(".0"):
-                calls.append(function.__name__)  # Threads would lose updates to a counter.
-            return function(path, *args, **kwargs)
-
-        return call
-
-    directory, calls = hashed(ca), []
-    for number in range(300):
-        Path(directory, f"{number:08x}.0").write_bytes(pem(other_ca))
-    assert visit(0)
-    time.sleep(1.05)
-    started = time.monotonic()
-    with monkeypatch.context() as patch:
-        patch.setattr(os, "stat", counted(os.stat))
-        patch.setattr(builtins, "open", counted(open))
-        assert together(10, visit) == [True] * 10
-    assert "open" not in calls
-    looks = 1 + int(time.monotonic() - started)  # Once a second, however slow the machine is.
-    assert 301 <= calls.count("stat") <= 301 * looks
-    Path(directory, hashed_name(ca)).write_bytes(pem(other_ca))
-    assert eventually(lambda: not visit(0))
+    write(pem(ca) + pem(other_ca), f"certs/{hashed_name(ca)}")
+    cachedssl.install(other_clients=True)
+    results = [WAYS[way](each.url, store) for each in (server, other_server) * 2]
+    assert results == [True, False] * 2
 
 
-def test_a_slow_look_at_a_directory_is_not_repeated_at_once(ca, hashed, monkeypatch):
-    def slow_listdir(path):
-        looks.append(path)
-        return listdir(path)
+def test_get_context_has_no_look_up_even_for_such_a_directory(
+    server, other_server, ca, other_ca, write
+):
+    entry = write(pem(ca) + pem(other_ca), f"certs/{hashed_name(ca)}")
+    context = cachedssl.get_context(os.path.dirname(entry))
+    assert with_urllib3(server.url, ssl_context=context)
+    assert not with_urllib3(other_server.url, ssl_context=context)
 
-    directory, looks, listdir, monotonic = hashed(ca), [], os.listdir, time.monotonic
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "namesakes",
+        "namesake in the file",
+        "a gap",
+        "a chain",
+        "old hashes",
+        "DER",
+        "rejected",
+        "two",
+    ],
+)
+@pytest.mark.parametrize("way", PLAIN_WAYS)
+def test_the_verdicts_are_those_of_openssls_own_look_up(
+    way, layout, store, serve, server, other_server, ca, other_ca, write, monkeypatch
+):
+    twin, name, child = namesake_of(ca), hashed_name(ca), ca.create_child_ca()
+    second = name[:-1] + "1"
+    entries = {
+        "namesakes": {name: pem(ca), second: pem(twin)},
+        "namesake in the file": {name: pem(twin), hashed_name(other_ca): pem(other_ca)},
+        "a gap": {name: pem(ca), name[:-1] + "2": pem(twin)},
+        "a chain": {hashed_name(child): pem(child) + pem(ca)},
+        "old hashes": {name: pem(ca), "00000000.0": pem(ca)},
+        "DER": {name: der(ca), hashed_name(other_ca): pem(other_ca)},
+        "rejected": {name: trusted_pem(ca, for_servers=False), second: pem(twin)},
+        "two": {name: pem(ca), f"../later/{name}": pem(twin)},
+    }
+    for entry, data in entries[layout].items():
+        write(data, f"certs/{entry}")
+    if layout == "namesake in the file":
+        Path(store.file).write_bytes(pem(ca))
+    if layout == "two":
+        later = os.path.join(store.directory, "..", "later")
+        monkeypatch.setenv("SSL_CERT_DIR", store.directory + os.pathsep + later)
+    servers = [serve(each.issue_cert("localhost")) for each in (child, twin)]
+
+    def verdicts():
+        return [WAYS[way](each.url, store) for each in (*servers, server, other_server)]
+
+    plain = verdicts()
+    assert set(plain) == {True, False}
+    with cachedssl.install(other_clients=True):
+        assert verdicts() == verdicts() == plain
+
+
+@needs_posix
+@pytest.mark.parametrize("way", [way for way in WAYS if way not in ("verify", "ca_cert_dir")])
+def test_a_shared_context_holds_the_entries_from_the_start_and_reads_no_more(
+    way, store, server, other_server, ca, other_ca, write
+):
+    write(pem(ca), f"certs/{hashed_name(ca)}")
+    cachedssl.install(other_clients=True)
+    assert not WAYS[way](other_server.url, store)
+    assert WAYS[way](server.url, store)
+    ((built, _),) = default_cache._store.contexts.values()
+    assert cachedssl.cache_info().misses == 1
+    write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
+    with socket.create_connection(("127.0.0.1", other_server.port)) as sock:
+        with pytest.raises(ssl.SSLError, match="VERIFY_FAILED"):
+            built.context.wrap_socket(sock, server_hostname="localhost")
+
+
+@pytest.mark.parametrize("change", ["removed", "rewritten", "renamed over"])
+@pytest.mark.parametrize("way", WAYS)
+def test_a_changed_entry_applies_to_the_next_connection(
+    way, change, store, server, ca, other_ca, write
+):
+    cachedssl.install(other_clients=True)
+    assert not WAYS[way](server.url, store)
+    entry = write(pem(ca), f"certs/{hashed_name(ca)}")
+    assert WAYS[way](server.url, store)
+    if change == "removed":
+        os.remove(entry)
+    elif change == "rewritten":
+        Path(entry).write_bytes(pem(namesake_of(ca)))
+    else:
+        os.replace(write(pem(namesake_of(ca))), entry)
+    assert not WAYS[way](server.url, store)
+
+
+@pytest.mark.parametrize("shares", [False, True])
+@pytest.mark.parametrize("as_extra_ca", [False, True])
+def test_an_entry_that_comes_or_goes_applies_to_an_open_connection(
+    as_extra_ca, shares, server, ca, other_ca, other_bundle, hashed
+):
+    directory = hashed(other_ca)
+    entry, verify = Path(directory, hashed_name(ca)), other_bundle if as_extra_ca else directory
+    options = {"share_connections": shares, "extra_ca": directory if as_extra_ca else None}
+    with cachedssl.Session(**options) as session:
+        for _ in range(2):
+            assert not trusts(session, server.url, verify=verify)
+            entry.write_bytes(pem(ca))
+            assert trusts(session, server.url, verify=verify)
+            entry.unlink()
+
+
+@pytest.mark.parametrize("as_extra_ca", [False, True])
+def test_a_connection_is_shared_until_an_entry_is_rewritten(
+    as_extra_ca, call, ca, other_bundle, hashed
+):
+    directory = hashed(ca)
+    arguments = {"verify": directory}
+    if as_extra_ca:
+        arguments = {"verify": other_bundle, "options": {"extra_ca": directory}}
     time.sleep(0.05)
-    monkeypatch.setattr("cachedssl._tls.files._RECHECK_SECONDS", 500)
-    clock = types.SimpleNamespace(**vars(time))
-    clock.monotonic = lambda: monotonic() + 1000 * len(looks)
-    monkeypatch.setattr("cachedssl._tls.files.time", clock)
-    monkeypatch.setattr(os, "listdir", slow_listdir)
-    context = cachedssl.get_context(directory)
-    cachedssl.get_context(directory)
-    count = len(looks)
-    assert cachedssl.get_context(directory) is context
-    assert len(looks) == count
+    assert [call(**arguments)["connection"] for _ in range(2)] == [1, 1]
+    Path(directory, hashed_name(ca)).write_bytes(pem(namesake_of(ca)))
+    assert outcome(call, **arguments) == "SSLError"
+
+
+def test_a_directory_keeps_isolation_and_the_options(server, ca, other_ca, hashed, identity):
+    right, wrong = Path(hashed(ca, "right")), Path(hashed(other_ca, "wrong"))  # One pool for both.
+    contexts = []
+
+    def configure(context):
+        contexts.append(context)
+        tls_1_2(context)
+
+    with cachedssl.Session(configure=configure) as session:
+        for cert in (identity("alice"), None, cachedssl.ClientCert(*identity("alice"))):
+            seen = session.get(server.url, verify=right, cert=cert).json()
+            assert (seen["version"], seen["client"]) == ("TLSv1.2", cert and "alice")
+        assert not trusts(session, server.url, verify=wrong)
+    assert len(set(contexts)) == 4
+
+
+@needs_posix
+def test_a_warm_session_does_not_look_at_the_entries(session, server, ca, hashed, monkeypatch):
+    def record(function):
+        return lambda path, **kwargs: paths.append(path) or function(path, **kwargs)
+
+    directory, paths = hashed(ca), []
+    time.sleep(0.05)
+    monkeypatch.setattr(_files, "_RECHECK_SECONDS", 0)
+    session.trust_env = False
+    assert trusts(session, server.url, verify=directory)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "listdir", record(os.listdir))
+        patch.setattr(_files, "status_of", record(_files.status_of))
+        assert trusts(session, server.url, verify=directory)
+    assert paths == [directory]
+
+
+@needs_posix
+def test_the_system_store_is_one_load_and_entries_that_its_file_holds_are_not_read(
+    store, server, other_server, ca, other_ca, write, loads
+):
+    Path(store.file).write_bytes(pem(ca))
+    write(b"OpenSSL never reads this.", f"certs/{hashed_name(ca)}")
+    write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
+    before = cachedssl.report().loads
+    cachedssl.install()
+    assert all(with_urllib3(each.url) for each in (server, other_server) * 2)
+    assert (len(loads), cachedssl.report().loads - before) == (1, 1)
+
+
+@needs_posix
+def test_a_patch_that_leaves_the_systems_directory_out_is_obeyed(
+    store, server, other_server, ca, other_ca, write, monkeypatch
+):
+    Path(store.file).write_bytes(pem(ca))
+    write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
+    cachedssl.install()
+    for name in ("set_default_verify_paths", "load_default_certs"):
+        monkeypatch.setattr(ssl.SSLContext, name, lambda c: c.load_verify_locations(store.file))
+        assert (with_urllib3(server.url), with_urllib3(other_server.url)) == (True, False)
+
+
+@pytest.mark.parametrize("as_extra_ca", [False, True])
+def test_a_crl_in_a_directory_is_used_and_watched(
+    as_extra_ca, server, ca, leaf, other_bundle, hashed
+):
+    def check_crl(context):
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    def is_trusted():
+        if as_extra_ca:
+            return with_session(server.url, other_bundle, extra_ca=directory, configure=check_crl)
+        return with_session(server.url, directory, configure=check_crl)
+
+    directory = hashed(ca)
+    crl = Path(directory, hashed_name(ca).replace(".0", ".r0"))
+    crl.write_bytes(crl_pem(ca))
+    assert is_trusted()
+    assert cachedssl.cache_info().currsize == as_extra_ca
+    crl.write_bytes(crl_pem(ca, leaf))
+    assert not is_trusted()
+
+
+def test_an_entry_is_read_where_timestamps_can_hide_a_write(
+    server, ca, other_bundle, hashed, monkeypatch
+):
+    monkeypatch.setattr(_files, "_signature", lambda status: (0,))
+    monkeypatch.setattr(_files, "_last_write", lambda status: 10**9)
+    monkeypatch.setattr(_files, "_RECHECK_SECONDS", 0)
+    directory = hashed(ca)
+    assert with_session(server.url, other_bundle, extra_ca=directory)
+    Path(directory, hashed_name(ca)).write_bytes(pem(namesake_of(ca)))
+    assert not with_session(server.url, other_bundle, extra_ca=directory)
+
+
+def test_a_directory_does_not_depend_on_its_copy(session, server, other_server, ca, hashed):
+    first, second = hashed(ca, "first"), hashed(ca, "second")
+    assert not trusts(session, other_server.url, verify=first)
+    shutil.rmtree(first)
+    assert trusts(session, server.url, verify=second)
+
+
+@needs_symlinks
+@pytest.mark.parametrize("way", WAYS)
+def test_a_dangling_link_is_passed_over(way, store, server, other_server, ca, write):
+    write(pem(ca), f"certs/{hashed_name(ca)}")
+    os.symlink("gone.pem", Path(store.directory, "00000000.0"))
+    cachedssl.install(other_clients=True)
+    assert [WAYS[way](each.url, store) for each in (server, other_server)] == [True, False]
+    assert cachedssl.cache_info().currsize == (way not in ("verify", "ca_cert_dir"))
+
+
+THREADED_START = """
+import os, threading, urllib.request, warnings
+import cachedssl, requests, urllib3
+
+url, directory = os.environ["URL"], os.environ["SSL_CERT_DIR"]
+visit = {
+    "verify=False": lambda: requests.get(url, verify=False, cert=os.environ["CERT"]),
+    "verify=dir": lambda: requests.get(url, verify=directory),
+    "urllib3": lambda: urllib3.PoolManager(retries=False).request("GET", url),
+    "urlopen": lambda: urllib.request.build_opener().open(url).read(),
+}[os.environ["WAY"]]
+warnings.simplefilter("ignore")
+cachedssl.install(other_clients=True)
+barrier, answers = threading.Barrier(12), []
+def job():
+    barrier.wait()
+    answers.append(visit())
+threads = [threading.Thread(target=job) for _ in range(12)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()
+assert len(answers) == 12
+"""
+
+
+@unverified
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("way", ["verify=False", "verify=dir", "urllib3", "urlopen"])
+def test_threads_that_start_together(way, store, server, ca, other_ca, client_ca, write):
+    """A shared look-up crashed OpenSSL 3.3.4 here. `nox -s threaded_start` runs it many times."""
+    name = hashed_name(ca)
+    write(pem(namesake_of(ca)), f"certs/{name}")
+    write(pem(ca), f"certs/{name[:-1]}1")
+    write(pem(client_ca), f"certs/{hashed_name(client_ca)}")
+    Path(store.file).write_bytes(pem(other_ca))
+    cert = write(client_ca.issue_cert("alice").private_key_and_cert_chain_pem.bytes())
+    for _ in range(int(os.environ.get("THREADED_STARTS", "1"))):
+        run_python(THREADED_START, URL=server.url, CERT=cert, WAY=way)
+    assert {seen["client"] for seen in server.log} == {"alice" if "False" in way else None}
 
 
 @pytest.mark.timeout(60)  # A pattern that takes quadratic time would need hours.

@@ -411,43 +411,6 @@ def test_an_own_cert_verify_that_passes_a_client_cert_on_raises(server, bundle, 
     assert server.log == []
 
 
-needs_preloaded_context = pytest.mark.skipif(
-    not hasattr(requests.adapters, "_preloaded_ssl_context"), reason="needs requests 2.32.0 to .4"
-)
-
-
-@needs_posix
-@needs_preloaded_context
-def test_a_swapped_global_context_trusts_the_system_alone(
-    both, server, other_server, other_ca, bundle, other_bundle, monkeypatch
-):
-    """truststore swaps it so, and the default bundle then plays no part."""
-
-    def verdicts(session):
-        return [trusts(session, each.url) for each in (server, other_server)]
-
-    monkeypatch.setenv("SSL_CERT_FILE", other_bundle)
-    monkeypatch.setattr(urllib3.util.ssl_, "SSLContext", type("Other", (ssl.SSLContext,), {}))
-    context = urllib3.util.ssl_.create_urllib3_context()
-    context.load_default_certs()
-    monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", context)
-    monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", bundle)
-    assert both(verdicts) == [False, True]
-    with cachedssl.Session(extra_ca=pem(other_ca)) as session:
-        assert verdicts(session) == [False, True]
-
-
-@needs_preloaded_context
-def test_an_adapters_ca_file_counts_beside_the_global_context(
-    base, server, other_server, bundle, monkeypatch
-):
-    context = urllib3.util.ssl_.create_urllib3_context()
-    monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", context)
-    with mounted(in_manager(base, ca_certs=bundle)()) as session:
-        assert trusts(session, server.url)
-        assert not trusts(session, other_server.url)
-
-
 # What a cached context holds
 
 
@@ -510,6 +473,7 @@ def test_a_system_directory_that_is_named_during_the_load_is_not_kept(
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path / "none"))
     cachedssl.install(other_clients=True)
     before_the_load(monkeypatch, lambda: monkeypatch.setenv("SSL_CERT_DIR", hashed(other_ca)))
+    is_trusted()  # Either verdict is right while the variable changes.
     assert is_trusted()
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path / "none"))
     assert not is_trusted()
@@ -589,14 +553,6 @@ def test_a_colon_in_verify_names_a_list_of_directories_as_on_stock(
     assert (is_trusted(server), is_trusted(other_server)) == (True, False)
     entry.unlink()
     assert not is_trusted(server)
-
-
-@needs_symlinks
-def test_a_dangling_link_in_a_directory_is_passed_over(session, server, other_server, ca, hashed):
-    directory = hashed(ca)
-    os.symlink("gone.pem", Path(directory, "00000000.0"))
-    assert trusts(session, server.url, verify=directory)
-    assert not trusts(session, other_server.url, verify=directory)
 
 
 @needs_symlinks

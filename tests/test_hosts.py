@@ -15,7 +15,7 @@ import urllib3
 import cachedssl
 from cachedssl import _locking
 
-from .support import FETCH, URLLIB3, der, hashed_name, needs_posix, pem, trusts
+from .support import FETCH, URLLIB3, der, needs_posix, pem, trusts
 
 
 @pytest.mark.parametrize("data", ["text", b"bytes", ""])
@@ -69,12 +69,12 @@ def test_a_clock_that_jumps_back_causes_no_long_wait(session, server, ca, write,
         assert trusts(other, server.url, verify=path)
 
 
-def test_a_stopped_clock_hides_no_change(session, server, ca, other_ca, hashed, monkeypatch):
-    directory = hashed(ca)
-    stop_the_clock(monkeypatch, time.time())
-    assert trusts(session, server.url, verify=directory)
-    Path(directory, hashed_name(ca)).write_bytes(pem(other_ca))
-    assert not trusts(session, server.url, verify=directory)
+def test_a_stopped_clock_hides_no_change(session, server, bundle, other_ca, monkeypatch):
+    monkeypatch.setattr("cachedssl._tls.files._signature", lambda status: (0,))
+    stop_the_clock(monkeypatch, time.time() + 60)
+    assert trusts(session, server.url, verify=bundle)
+    Path(bundle).write_bytes(pem(other_ca))
+    assert not trusts(session, server.url, verify=bundle)
 
 
 @needs_posix

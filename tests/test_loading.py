@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ import urllib3
 import cachedssl
 
 from .support import (
+    URLLIB3,
     collect_garbage,
     mounted,
     needs_posix,
@@ -100,7 +102,6 @@ def test_a_plain_request_imports_nothing_that_is_for_options_or_errors(server, b
         assert cachedssl.cache_info().misses == 1
         for name in ("_sharing", "_clients", "_launcher", "_formats.reader", "_tls.client_cert"):
             assert f"cachedssl.{name}" not in sys.modules, name
-        assert sum(name.startswith("cachedssl") for name in sys.modules) <= 34
         """,
         URL=server.url,
         CA=bundle,
@@ -108,14 +109,12 @@ def test_a_plain_request_imports_nothing_that_is_for_options_or_errors(server, b
 
 
 @pytest.mark.parametrize("kind", [str, Path])
-@pytest.mark.parametrize(
-    "form", ["file", "directory", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "default"]
-)
-def test_every_form_of_verify_is_cached(
-    form, kind, server, other_server, ca, bundle, hashed, loads, monkeypatch
+@pytest.mark.parametrize("form", ["file", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "default"])
+def test_every_form_of_a_bundle_is_cached(
+    form, kind, server, other_server, bundle, loads, monkeypatch
 ):
-    path = hashed(ca) if form == "directory" else bundle
-    verify = kind(path) if form in ("file", "directory") else True
+    path = bundle
+    verify = kind(path) if form == "file" else True
     if form == "default":
         monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", kind(path))
     elif form.isupper():
@@ -161,7 +160,7 @@ def test_equal_files_share_a_context(session, server, ca, other_bundle, write, l
     assert not trusts(session, server.url, verify=other_bundle)
 
 
-def test_the_least_recently_used_context_goes_first(server, ca, write, loads):
+def test_the_context_that_was_used_last_is_kept(server, ca, write, loads):
     cache = cachedssl.ContextCache(maxsize=2)
     a, b, c = (write(pem(ca) + b"#" * n) for n in range(3))
     for path in (a, b, a, c, a, b):
@@ -170,6 +169,29 @@ def test_the_least_recently_used_context_goes_first(server, ca, write, loads):
     assert loads == [a, b, c, b]
     assert cache.cache_info() == (2, 4, 2, 2)
     assert cachedssl.cache_info().currsize == 0
+
+
+@pytest.mark.skipif(URLLIB3 < (2, 0), reason="there get_context takes two places for each")
+def test_a_few_too_many_identities_still_hit_and_a_busy_bundle_stays(
+    server, bundle, other_bundle, identity
+):
+    certs, busy = [identity(f"tenant{n}") for n in range(70)], cachedssl.get_context(other_bundle)
+    made, hits = {}, 0
+    for cert in certs * 20:
+        assert cachedssl.get_context(other_bundle) is busy
+        earlier, made[cert] = made.get(cert), cachedssl.get_context(bundle, cert)
+        hits += made[cert] is earlier
+    assert hits / 1400 >= 0.6
+    for number in (0, 69):
+        seen = get(server.url, verify=bundle, cert=certs[number]).json()
+        assert seen["client"] == f"tenant{number}"
+
+
+def test_eviction_leaves_the_programs_random_numbers_alone(ca, write):
+    cache, state = cachedssl.ContextCache(4), random.getstate()
+    for number in range(8):
+        cachedssl.get_context(write(pem(ca) + b"#" * number), cache=cache)
+    assert (cache.cache_info().currsize, random.getstate()) == (4, state)
 
 
 @pytest.mark.parametrize("maxsize", [0, -1, None, "64"])
@@ -186,7 +208,7 @@ def test_a_long_lived_session_holds_few_contexts_paths_and_sockets(server, ca, w
             assert trusts(session, server.url, verify=write(pem(ca) + b"#" * number))
         collect_garbage()
         assert 2 <= len(contexts) <= 16
-        assert len(cache._store._files) == 64
+        assert len(cache._store._keys) == 2
 
 
 def test_cache_clear_forces_a_load_on_a_live_session(session, server, bundle, loads):

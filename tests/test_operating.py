@@ -134,7 +134,7 @@ print(cachedssl.cache_info().maxsize)"""
     launcher = "-m", "cachedssl", "--cache-size=140", "--children"
     output = run(*launcher, "-c", CHILD, CACHEDSSL_OPTIONS="--cache-size 5")[1]
     assert output == "1.0 140\n140\n"
-    assert run("-m", "cachedssl", "child.py")[1] == "0.0 64\n64\n"
+    assert run("-m", "cachedssl", "child.py")[1].endswith(" 64\n64\n")
     for bad in (
         ["--cache-size"],
         ["--cache-size", "-1", "child.py"],

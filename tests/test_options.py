@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import ssl
 from pathlib import Path
 
@@ -155,3 +156,28 @@ def test_a_session_takes_the_adapters_keywords():
         for a in s.adapters.values():
             assert (a._pool_connections, a._pool_maxsize, a.max_retries.total) == (3, 4, 5)
             assert a._pool_block
+
+
+POOLING = {"pool_connections": 10, "pool_maxsize": 10, "max_retries": 0, "pool_block": False}
+OPTIONS = {"cache": None, "extra_ca": None, "configure": None, "share_connections": False}
+OPTIONS.update(idle_timeout=4.0, share_tunnels=False, max_age=60.0)
+
+
+def test_the_signatures_are_those_of_version_0_3_0():
+    """Libraries pass on only the keywords that they find there."""
+
+    def shown(cls):
+        parameters = inspect.signature(cls).parameters.values()
+        assert all(each.annotation is not each.empty for each in parameters)
+        return [(each.name, each.kind.name, repr(each.default)) for each in parameters]
+
+    def expected(defaults, kind):
+        return [(name, kind, repr(value)) for name, value in defaults.items()]
+
+    options, rest = expected(OPTIONS, "KEYWORD_ONLY"), {"kwargs": inspect.Parameter.empty}
+    assert shown(cachedssl.Session) == expected(POOLING, "KEYWORD_ONLY") + options
+    assert shown(cachedssl.CachedSSLAdapter) == [
+        *expected(POOLING, "POSITIONAL_OR_KEYWORD"),
+        *options,
+        *expected(rest, "VAR_KEYWORD"),
+    ]

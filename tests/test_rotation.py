@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import ssl
+import sys
 import threading
 import time
 import types
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 import requests
+import trustme
 import urllib3
 
 import cachedssl
@@ -21,9 +23,9 @@ from cachedssl._tls import files as _files
 
 from .support import (
     collect_garbage,
-    crl_pem,
+    der,
+    encrypted_key,
     eventually,
-    hashed_name,
     mounted,
     needs_posix,
     needs_symlinks,
@@ -132,31 +134,6 @@ def test_a_change_that_timestamps_hide_is_found(session, server, bundle, other_c
     assert not trusts(session, server.url, verify=bundle)
 
 
-def test_directory_entries_come_and_go(session, server, ca, other_ca, hashed):
-    directory = hashed(other_ca)
-    entry = Path(directory, hashed_name(ca))
-    for _ in range(2):
-        assert not trusts(session, server.url, verify=directory)
-        entry.write_bytes(pem(ca))
-        assert trusts(session, server.url, verify=directory)
-        entry.unlink()
-
-
-def test_a_rewritten_directory_entry_is_found(session, server, ca, other_ca, hashed):
-    directory = hashed(ca)
-    assert trusts(session, server.url, verify=directory)
-    rewrite(Path(directory, hashed_name(ca)), pem(other_ca))
-    time.sleep(1)
-    assert not trusts(session, server.url, verify=directory)
-
-
-def test_a_directory_does_not_depend_on_its_copy(session, server, other_server, ca, hashed):
-    first, second = hashed(ca, "first"), hashed(ca, "second")
-    assert not trusts(session, other_server.url, verify=first)
-    shutil.rmtree(first)
-    assert trusts(session, server.url, verify=second)
-
-
 def test_a_download_in_flight_finishes(session, server, bundle, other_ca):
     download = session.get(f"{server.url}/halves", verify=bundle, stream=True)
     rename(bundle, pem(other_ca))
@@ -200,17 +177,150 @@ def test_a_file_that_was_never_good_is_not_retried(patient, session, server, wri
     assert loads == [path]
 
 
-def test_a_half_rotated_pair(session, server, bundle, identity, monkeypatch):
+@pytest.mark.parametrize("way", ["adapter", "shared", "install", "ClientCert", "stock"])
+@pytest.mark.parametrize("first", ["key", "certificate", "an RSA key", "half a key"])
+def test_an_open_connection_serves_while_its_pair_is_half_renewed(
+    first, way, server, serve, bundle, identity, client_ca
+):
+    def client(url=server.url):
+        return session.get(url, verify=bundle, cert=cert).json()["client"]
+
+    cert = paths = identity("alice")
+    key_type = trustme.KeyType.RSA if "RSA" in first else trustme.KeyType.ECDSA
+    bob = client_ca.issue_cert("bob", key_type=key_type)
+    steps = [(paths[1], bob.private_key_pem.bytes()), (paths[0], bob.cert_chain_pems[0].bytes())]
+    if first == "certificate":
+        steps.reverse()
+    if first == "half a key":
+        steps.insert(0, (paths[1], steps[0][1][:99]))
+    if way == "ClientCert":
+        cert = cachedssl.ClientCert(*paths)
+    if way == "install":
+        cachedssl.install()
+    sharing = {"share_connections": way == "shared", "idle_timeout": 60}
+    session = requests.Session() if way in ("install", "stock") else cachedssl.Session(**sharing)
+    with session:
+        assert client() == "alice"
+        for step in steps[:-1]:
+            rename(*step)
+            assert [client(), client()] == ["alice"] * 2
+        if way != "stock":  # That leaves a socket to the garbage collector.
+            with pytest.raises(requests.exceptions.SSLError, match="does not match"):
+                client(serve().url)
+        assert (client(), server.log[-1]["connection"]) == ("alice", 1)
+        rename(*steps[-1])
+        assert client() == ("alice" if way == "stock" else "bob")
+
+
+def test_no_thread_loses_its_connection_to_a_half_renewed_pair(server, bundle, identity):
+    def clients(path):
+        def get(_):
+            return session.get(f"{server.url}/{path}", verify=bundle, cert=cert).json()["client"]
+
+        return set(together(4, get))
+
     cert, (new_cert, new_key) = identity("alice"), identity("bob")
-    session.get(server.url, verify=bundle, cert=cert)
+    server.barrier = threading.Barrier(4)
+    with cachedssl.Session() as session:
+        assert clients("together") == {"alice"}
+        move(new_key, cert[1])
+        assert clients("together") == clients("together") == {"alice"}
+        move(new_cert, cert[0])
+        assert clients("together") == {"bob"}
+    assert len({seen["connection"] for seen in server.log}) == 8
+
+
+def test_a_half_renewed_pair_lends_nothing_else(server, bundle, other_ca, client_ca, write):
+    def client(password):
+        cert = cachedssl.ClientCert(*paths, password=password)
+        return outcome(lambda: session.get(server.url, verify=bundle, cert=cert).json()["client"])
+
+    alice, bob = client_ca.issue_cert("alice"), client_ca.issue_cert("bob")
+    paths = write(alice.cert_chain_pems[0].bytes()), write(encrypted_key(alice))
+    with cachedssl.Session() as session:
+        assert client("sesame") == "alice"
+        rename(paths[1], encrypted_key(bob))
+        assert (client("barley"), client("sesame")) == ("SSLError", "alice")
+        rename(bundle, pem(other_ca))
+        assert client("sesame") == "SSLError"
+
+
+def test_a_new_connection_waits_for_the_other_half(patient, server, bundle, identity):
+    def client():
+        with cachedssl.Session() as session:
+            return session.get(server.url, verify=bundle, cert=cert).json()["client"]
+
+    cert, (new_cert, new_key) = identity("alice"), identity("bob")
+    assert client() == "alice"
     os.replace(new_cert, cert[0])
-    with pytest.raises(requests.exceptions.SSLError, match="does not match"):
-        session.get(server.url, verify=bundle, cert=cert)
-    monkeypatch.setattr(_cache, "_RETRY_SECONDS", 20)
     writer = later(move, new_key, cert[1])
-    assert session.get(server.url, verify=bundle, cert=cert).json()["client"] == "bob"
-    assert cachedssl.cache_info().currsize == 1
+    assert (client(), cachedssl.cache_info().currsize) == ("bob", 1)
     writer.join()
+
+
+@pytest.mark.parametrize("way", ["verify", "configure"])
+def test_threads_that_wait_for_a_broken_file_share_one_attempt(
+    way, server, bundle, other_bundle, ca, loads, monkeypatch
+):
+    def visit(_):
+        with cachedssl.Session(configure=configure) as session:
+            return trusts(session, server.url, verify=other_bundle if configure else bundle)
+
+    def count_waiters(key, load):
+        waiting.append(key)
+        return single_flight(key, load)
+
+    configure = (lambda context: context.load_verify_locations(bundle)) if way != "verify" else None
+    waiting, single_flight = [], _cache.single_flight
+    monkeypatch.setattr(_cache, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(_cache, "single_flight", count_waiters)
+    os.truncate(bundle, 99)
+    loads.before = lambda source: eventually(lambda: len(waiting) >= 16)
+    assert together(16, visit) == [False] * 16
+    assert loads.count(bundle) == 1
+    assert not visit(0)
+    assert loads.count(bundle) == 2  # A later request tries for itself.
+    rewrite(bundle, pem(ca))
+    assert visit(0)
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 99)])
+def test_a_file_that_stays_broken_is_waited_for_only_once(
+    damage, session, server, bundle, monkeypatch
+):
+    assert trusts(session, server.url, verify=bundle)
+    damage(bundle)
+    first = outcome(session.get, server.url, verify=bundle)
+    monkeypatch.setattr(_cache.Patience, "pause", lambda self: pytest.fail("It waited again."))
+    assert outcome(session.get, server.url, verify=bundle) == first
+    assert first in ("OSError", "SSLError")
+
+
+def test_a_rotation_replaces_each_identitys_context_without_a_look_at_the_others(
+    bundle, other_ca, identity, monkeypatch
+):
+    def calls_for_each(count):
+        cache, path = cachedssl.ContextCache(200), f"{bundle}.{count}"
+        rewrite(path, Path(bundle).read_bytes())
+        for cert in certs[:count]:
+            cachedssl.get_context(path, cert, cache=cache)
+        size = cache.cache_info().currsize
+        rename(path, pem(other_ca))
+        calls = itertools.count()
+        sys.setprofile(lambda *event: next(calls))
+        try:
+            contexts = [cachedssl.get_context(path, cert, cache=cache) for cert in certs[:count]]
+        finally:
+            sys.setprofile(None)
+        assert all(each.get_ca_certs(binary_form=True) == [der(other_ca)] for each in contexts)
+        assert cache.cache_info().currsize == size
+        return next(calls) / count
+
+    monkeypatch.setattr(_files, "_TICK_SECONDS", 0)
+    monkeypatch.setattr(_files, "_RECHECK_SECONDS", 600)
+    certs = [identity(f"tenant{number}") for number in range(80)]
+    few, many = calls_for_each(8), calls_for_each(80)
+    assert many < 1.1 * few  # Calls of functions, for each identity.
 
 
 @pytest.mark.parametrize("swap", [rewrite, rename, pytest.param("symlink", marks=needs_symlinks)])
@@ -261,26 +371,12 @@ def test_a_look_up_that_a_rotation_overtakes_leaves_no_context_behind(
     old = cachedssl.get_context(bundle)
     assert trusts(session, server.url, verify=bundle)
     with monkeypatch.context() as patch:
-        patch.setattr(_cache, "_require_readable", another_thread_sees_a_rotation)
+        patch.setattr(_cache, "require_readable", another_thread_sees_a_rotation)
         with cachedssl.Session() as overtaken:
             assert trusts(overtaken, server.url, verify=bundle)
     assert not trusts(session, server.url, verify=bundle)
     assert cachedssl.cache_info().currsize == 1
     assert cachedssl.get_context(bundle) is not old
-
-
-def test_a_crl_that_is_rewritten_in_a_directory_is_seen(server, serve, ca, leaf, hashed, write):
-    def check_crl(context):
-        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-
-    directory = hashed(ca)
-    crl = Path(directory, hashed_name(ca).replace(".0", ".r0"))
-    crl.write_bytes(crl_pem(ca))
-    with cachedssl.Session(configure=check_crl) as session:
-        assert trusts(session, server.url, verify=directory)
-        crl.write_bytes(crl_pem(ca, leaf))
-        assert eventually(lambda: not trusts(session, server.url, verify=directory))
 
 
 @needs_posix
@@ -465,28 +561,3 @@ def test_an_open_unverified_connection_does_not_watch_the_system_store(
     assert session.get(server.url, verify=False, cert=alice).json()["connection"] == 1
     assert len(store) not in hashes
     assert not trusts(session, server.url, cert=alice)
-
-
-@needs_posix
-def test_stat_decides_for_a_directorys_entries(hashes, session, server, ca, other_ca, hashed):
-    directory = hashed(ca)
-    assert trusts(session, server.url, verify=directory)
-    assert len(pem(ca)) not in hashes
-    time.sleep(0.05)
-    rewrite(Path(directory, hashed_name(ca)), pem(other_ca)[: len(pem(ca))].ljust(len(pem(ca))))
-    assert not trusts(session, server.url, verify=directory)
-
-
-@pytest.mark.parametrize("system", ["whole seconds", "Windows"])
-def test_an_entry_is_read_where_timestamps_can_hide_a_write(
-    system, hashes, session, server, ca, other_ca, hashed, monkeypatch
-):
-    monkeypatch.setattr(_files, "_signature", lambda status: (0,))
-    if system == "Windows":
-        monkeypatch.setattr(_files, "sys", types.SimpleNamespace(platform="win32"))
-    else:
-        monkeypatch.setattr(_files, "_last_write", lambda status: 10**9)
-    directory = hashed(ca)
-    assert trusts(session, server.url, verify=directory)
-    rewrite(Path(directory, hashed_name(ca)), pem(other_ca))
-    assert not trusts(session, server.url, verify=directory)

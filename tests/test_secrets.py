@@ -9,11 +9,12 @@ import traceback
 from pathlib import Path
 
 import pytest
+from requests.adapters import HTTPAdapter
 
 import cachedssl
 from cachedssl import ClientCert
 
-from .support import as_pkcs12, pem
+from .support import as_pkcs12, in_manager, mounted, pem
 
 
 def base64_of(data):
@@ -157,3 +158,46 @@ def test_a_stored_key_that_was_taken_for_a_path_is_data_now(leaf):
     stored = ClientCert.__new__(ClientCert)
     stored.__setstate__({"cert": secret, "key": None, "password": None})
     assert pickle.loads(pickle.dumps(stored)) == ClientCert(secret.encode())
+
+
+PLAIN_SECRETS = {
+    "PEM": bytes.decode,
+    "bytes": bytes,
+    "a literal newline": lambda key: key.decode().replace("\n", "\\n"),
+    "spaces": lambda key: key.decode().replace("\n", " "),
+    "its body": lambda key: "".join(key.decode().splitlines()[1:-1]),
+    "a short body": lambda key: "MC4CAQAwBQYDK2VwBCIEI" + "ab/" * 14 + "c",
+    **SECRETS,
+}
+
+
+@pytest.mark.parametrize("way", ["adapter", "install", "plain HTTP", "an adapter's own TLS"])
+def test_a_key_given_as_cert_or_verify_is_not_shown(way, leaf, bundle, server, caplog):
+    caplog.set_level(logging.DEBUG)
+    base = HTTPAdapter if way == "install" else cachedssl.CachedSSLAdapter
+    adapter = in_manager(base, assert_hostname=False)() if "own" in way else base()
+    url = server.url.replace("https", "http") if way == "plain HTTP" else server.url
+    with cachedssl.install(), mounted(adapter) as session:
+        session.mount("http://", adapter)
+        for name, form in PLAIN_SECRETS.items():
+            if name in ("padding and a suffix", "a suffix and a newline", "hex with spaces"):
+                continue  # These hold a few bytes of a key, and are as short as a file's name.
+            secret = form(leaf.private_key_pem.bytes())
+            places = [{"cert": secret}, {"cert": (bundle, secret)}, {"verify": secret}]
+            for arguments in places[: 2 if way == "plain HTTP" else 3]:
+                with pytest.raises(OSError, match=r"path was expected.*ClientCert") as raised:
+                    session.get(url, **{"verify": bundle, **arguments})
+                error = raised.value
+                shown = repr([error, error.__context__, caplog.text, cachedssl.report()])
+                assert str(secret)[-60:-40] not in shown, name
+    assert server.log == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["client", "/run/secrets/tls", "/home/alice/projects/company/service/config/production/client"],
+)
+def test_an_ordinary_missing_path_is_named_as_on_stock(path, both, server, bundle):
+    for arguments in ({"cert": path}, {"cert": (bundle, path)}, {"verify": path}):
+        message = both(lambda s, given=arguments: s.get(server.url, **{"verify": bundle, **given}))
+        assert message.endswith(f"invalid path: {path}")

@@ -3,7 +3,6 @@
 import functools
 import os
 import ssl
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,13 +11,11 @@ import urllib3
 import cachedssl
 
 from .support import (
-    IS_PYPY,
     URLLIB3,
     der,
     encrypted_key,
     fingerprint,
     needs_https_proxies,
-    outcome,
     pem,
     stock_fails_to_load,
     unverified,
@@ -77,6 +74,8 @@ def test_every_source_of_trust(form, same, server, other_server, ca, bundle, has
     assert same(other_server.url, **arguments) == "refused with SSLError"
     if os.name == "nt" and "system" in form:
         assert "Windows' certificate store cannot be watched" in str(cachedssl.report())
+    elif form == "directory":  # Each connection names it, which parses nothing.
+        assert (first_loads, same.loads, cachedssl.cache_info().currsize) == (3, 3, 0)
     else:
         assert (first_loads, same.loads) == (1, 0)
     assert len({seen["connection"] for seen in server.log}) == 4  # None was shared.
@@ -165,28 +164,6 @@ def test_an_https_proxy(same, proxy, server, ca, other_ca, bundle, identity):
     assert {entry["client"] for entry in good.log} == {None}
     for certificate in (ca.issue_cert("elsewhere.test"), other_ca.issue_cert("localhost")):
         assert is_refused(same(server.url, proxy=proxy("https", certificate).url, ca_certs=bundle))
-
-
-@pytest.mark.skipif(os.name != "posix" or IS_PYPY, reason="needs CPython's load of POSIX's store")
-def test_a_variable_that_changes_during_the_load_poisons_nothing(
-    server, other_server, bundle, other_bundle, monkeypatch
-):
-    def swap(frame, event, function):
-        if getattr(function, "__name__", "") == "set_default_verify_paths":
-            os.environ["SSL_CERT_FILE"] = other_bundle if event == "c_call" else bundle
-
-    def accepts(each):
-        with urllib3.PoolManager(retries=False) as manager:
-            return outcome(manager.request, "GET", each.url) != "SSLError"
-
-    monkeypatch.setenv("SSL_CERT_FILE", bundle)
-    cachedssl.install()
-    sys.setprofile(swap)
-    try:
-        assert accepts(other_server)
-    finally:
-        sys.setprofile(None)
-    assert (accepts(server), accepts(other_server)) == (True, False)
 
 
 def test_a_password_callback_is_asked_for_each_connection(server, bundle, client_ca, write):

@@ -6,16 +6,17 @@ import functools
 import os
 import ssl
 from contextlib import ExitStack, suppress
-from types import GetSetDescriptorType
-from typing import Callable, NamedTuple
+from types import FunctionType, GetSetDescriptorType, SimpleNamespace
+from typing import Any, Callable, NamedTuple
 
 from .._diagnostics.counts import clock
 from .._diagnostics.events import CALoad
-from .._errors import BadFile, Uncacheable, Unshareable
-from .._patches import Function, bind
+from .._errors import BadFile, Uncacheable
+from .._formats import blocks
+from .._patches import CA_LOADERS, Function, bind, temporarily
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
-from .._tls.files import BEING_REPLACED, Files, hashed_entries, read_file, snapshot
+from .._tls.files import BEING_REPLACED, Files, snapshot
 from .._tls.fill import BuiltContext, fill, load_identity
 from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
@@ -41,12 +42,9 @@ class Factory(NamedTuple):
     arguments: tuple[object, ...]
     alpn: tuple[str, ...]  # What the library sets before each handshake.
     inputs: tuple[object, ...]
-    loads_cas: bool = True  # False if urllib3 loads them as it connects.
+    loads_cas: bool = True  # False if it makes an empty context, which we then fill.
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
-        for directory in settings.system_store[1:]:
-            if files[directory].is_directory:
-                _require_plain_entries(directory)
         started = clock()
         try:
             context: ssl.SSLContext = self.functions[0](*self.arguments)
@@ -60,14 +58,17 @@ class Factory(NamedTuple):
         # Each library loads one file, and perhaps names directories after it.
         path, *directories = settings.ca_paths or settings.system_store
         bundle = files[path].read() if files[path].is_sound_file else b""
+        store = TrustStore(context)
+        if settings.system_store:  # create_default_context passes its own default on.
+            store.purpose = self.functions[-1].__defaults__ or ()
         if self.loads_cas:
-            store = TrustStore(context)
             store.texts = [bundle]
             store.require_exact()  # The factory chose its file itself, and followed any symlinks.
-            built = BuiltContext(context, load_identity(context, settings.identity, files), cas)
+            chain = load_identity(context, settings.identity, files)
+            built = BuiltContext(context, chain, cas, store.watch)
         else:
-            built = fill(context, settings, files, may_repair=False)
-        if not any(context.cert_store_stats().values()):
+            built = fill(store, settings, files, may_repair=False)
+        if not blocks.has_cas(bundle):
             bundle = b""
         ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
         frozen.freeze(context, settings.key(files))
@@ -92,20 +93,19 @@ def names_in(cls: type, is_wanted: Callable[[object], bool]) -> list[str]:
     return [name for name in dir(cls) if name[:2] != "__" and is_wanted(getattr(cls, name))]
 
 
-def _require_plain_entries(directory: str) -> None:
-    """The system store finds more in a directory than a client's own load of it would."""
-    found = set()
-    for name in hashed_entries(directory):
-        with suppress(BadFile):  # OpenSSL passes over an entry that it cannot read.
-            data, _ = read_file(os.path.join(directory, name), name)
-            stem = name.rstrip("0123456789")
-            number = int(name[len(stem) :])
-            label = b"CRL-----" if stem.endswith("r") else b"CERTIFICATE-----"
-            follows_a_gap = number > 0 and (stem, number - 1) not in found
-            if follows_a_gap or label not in data or name != name.lower():
-                reason = "SSL_CERT_DIR has an entry that is not PEM, or is out of order"
-                raise Unshareable(reason, "Save each as PEM, and run openssl rehash.")
-            found.add((stem, number))
+def call_without_loading(factory: Function, context_class: type, **arguments: object) -> Any:
+    """Run a copy of a factory that would add a directory look-up. Its context stays empty."""
+
+    def new_context(protocol: int) -> object:
+        context = context_class(protocol)
+        stack.enter_context(temporarily(context, dict.fromkeys(CA_LOADERS, lambda *args: None)))
+        return context
+
+    its_ssl = SimpleNamespace(**{**vars(ssl), "SSLContext": new_context})
+    names = {**factory.__globals__, "SSLContext": new_context, "ssl": its_ssl}
+    copy = FunctionType(factory.__code__, names, argdefs=factory.__defaults__)
+    with ExitStack() as stack:
+        return copy(**{**(factory.__kwdefaults__ or {}), **arguments})
 
 
 class CachedTrust(NamedTuple):
@@ -120,7 +120,7 @@ class CachedTrust(NamedTuple):
 
     @property
     def context(self) -> ssl.SSLContext:
-        return self.lookup.cached.context
+        return self.lookup.built.context
 
     def is_current(self, *paths: object) -> bool:
         """Whether those of its files still hold what it was made from."""
@@ -155,7 +155,7 @@ def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
     """
     files = settings.snapshots()
     lookup = (state.cache or default_cache)._get(settings, factory, may_repair=False)
-    if lookup.cached.key is None or lookup.cached.key.content != settings.key(files):
+    if lookup.key is None or lookup.key.content != settings.key(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
     loader = factory.context_class.load_verify_locations
-    return CachedTrust(lookup, settings, files, factory, lookup.cached.ingredients, loader)
+    return CachedTrust(lookup, settings, files, factory, lookup.built.ingredients, loader)

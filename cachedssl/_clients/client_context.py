@@ -75,7 +75,9 @@ class ClientContext:
                 return False
         if attributes_of(context) != trust.ingredients.attributes:
             return False
-        return trust.is_current(*trust.ingredients.directories)  # OpenSSL reads those only now.
+        # The client's own context would read its directories only now.
+        is_listed_alike = trust.is_current(*trust.ingredients.directories)
+        return is_listed_alike and trust.lookup.built.watch.is_current()
 
     def set_alpn_protocols(self, context: ssl.SSLContext, alpn_protocols: Any) -> bool:
         trust = self._trust
@@ -98,7 +100,7 @@ class ClientContext:
             now = (path,), type(context).load_verify_locations
             if now != (trust.settings.ca_paths, trust.loader) or not trust.is_current(path):
                 return False
-            events.load_saved(trust.lookup.cached.seconds)
+            events.load_saved(trust.lookup.built.cas.seconds)
             return True
         try:
             found = find(path)
@@ -157,7 +159,7 @@ class ClientContext:
 
         trust = single_flight(self, load)
         if trust is not None:
-            saved = trust.lookup.cached.seconds if trust.lookup.is_hit else None
+            saved = trust.lookup.built.cas.seconds if trust.lookup.is_hit else None
             events.client_left_the_cache(self._owner, saved)
 
 
@@ -187,7 +189,7 @@ def context_like(trust: CachedTrust, owner: type) -> ssl.SSLContext:
 
 def _count(trust: CachedTrust) -> None:
     if trust.lookup.is_hit:
-        events.load_saved(trust.lookup.cached.seconds)
+        events.load_saved(trust.lookup.built.cas.seconds)
 
 
 def identity_of(

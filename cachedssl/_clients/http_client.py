@@ -15,7 +15,7 @@ from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
 from .._patches import Function, Hook, bind, defined_class
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
-from .cached import Factory, find_trust
+from .cached import Factory, call_without_loading, find_trust
 from .client_context import context_like, identity_of
 
 _CREATE_HTTPS_CONTEXT = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
@@ -40,9 +40,8 @@ def _on_factory(module: ModuleType, original: Function, http_version: int) -> ob
         return original(http_version)
     try:
         name = "_create_https_context"
-        create = seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
-        factory = _factory(module, create, http_version, _alpn(http_version))
-        return _context(factory, module.HTTPSConnection, None)
+        seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
+        return _context(module, _alpn(http_version), module.HTTPSConnection, None)
     except ContextError as error:
         seams.left_alone(error, "http.client")
     return original(http_version)
@@ -57,16 +56,15 @@ def _on_init(module: ModuleType, original: Function, self: Any, *args: Any, **kw
             identity = identity_of(given.get("cert_file"), given.get("key_file"))
             sets_alpn = "set_alpn_protocols" in init.__code__.co_names  # From 3.10.
             alpn = _alpn(self._http_vsn) if sets_alpn else ()
-            factory = _factory(module, _set_up, module.ssl.create_default_context, alpn)
-            kwargs["context"] = _context(factory, type(self), identity)
+            kwargs["context"] = _context(module, alpn, type(self), identity)
         except ContextError as error:
             seams.left_alone(error, type(self))
     bind(original, self)(*args, **kwargs)
 
 
-def _set_up(create_default_context: Function) -> object:
-    """What that constructor does with the ssl module's context, apart from ALPN."""
-    context = create_default_context()
+def _set_up(create_default_context: Function, context_class: type) -> object:
+    """What http.client makes of the ssl module's context, apart from its CAs and ALPN."""
+    context = call_without_loading(create_default_context, context_class)
     if context.post_handshake_auth is not None:
         context.post_handshake_auth = True
     return context
@@ -82,21 +80,18 @@ def _alpn(http_version: int) -> tuple[str, ...]:
     return ("http/1.1",) if http_version == 11 else ()
 
 
-def _factory(
-    module: ModuleType, create: Function, argument: object, alpn: tuple[str, ...]
-) -> Factory:
-    create_default_context = seams.default_context_factory(module.ssl)
-    if module.ssl._create_default_https_context is not create_default_context:
+def _context(
+    module: ModuleType, alpn: tuple[str, ...], owner: type, identity: Identity | None
+) -> ssl.SSLContext:
+    create, cls = seams.default_context_factory(module.ssl), module.ssl.SSLContext
+    if module.ssl._create_default_https_context is not create:
         reason = "other code has replaced ssl._create_default_https_context"
         raise Uncacheable(reason, REMOVE_THE_PATCH)
-    functions = (create, create_default_context)
+    functions = (_set_up, create)
     inputs = seams.hidden_inputs(functions)
-    return Factory("http.client", module.ssl.SSLContext, functions, (argument,), alpn, inputs)
-
-
-def _context(factory: Factory, owner: type, identity: Identity | None) -> ssl.SSLContext:
+    factory = Factory("http.client", cls, functions, (create, cls), alpn, inputs, loads_cas=False)
     settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
     context = context_like(find_trust(settings, factory), owner)
-    if factory.alpn:
-        context.set_alpn_protocols(factory.alpn)
+    if alpn:
+        context.set_alpn_protocols(alpn)
     return context

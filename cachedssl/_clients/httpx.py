@@ -19,7 +19,7 @@ from .._errors import ContextError, Uncacheable
 from .._patches import Function, Hook, bind, global_of
 from .._tls.settings import Identity, TLSSettings
 from . import seams, state
-from .cached import Factory, find_trust
+from .cached import Factory, call_without_loading, find_trust
 from .client_context import context_like, identity_of
 
 _CREATE_SSL_CONTEXT = """
@@ -87,10 +87,18 @@ def _context(
     arguments = (verify, None, trust_env)
     alpn = _alpn(package, given)
     factory = Factory(package, its_ssl.SSLContext, functions, arguments, alpn, inputs)
+    if len(paths) > 1:  # httpx2's default, which would add a directory look-up.
+        functions = (_empty_default, *functions)
+        factory = factory._replace(functions=functions, arguments=(functions[-1], its_ssl))
+        factory = factory._replace(inputs=seams.hidden_inputs(functions), loads_cas=False)
     trust = find_trust(TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert)), factory)
     if isinstance(verify, str) and trust.lookup.is_hit:
         _warn_as_on_a_miss(create)
     return context_like(trust, owner)
+
+
+def _empty_default(default_ssl_context: Function, its_ssl: ModuleType) -> object:
+    return call_without_loading(default_ssl_context, its_ssl.SSLContext, _trust_env=False)
 
 
 def _known_factory(package: str, init: Function) -> Function:

@@ -19,11 +19,11 @@ from .._errors import ContextError, Uncacheable, Unshareable, cannot_apply, repl
 from .._options import ClientCert
 from .._patches import original_class
 from .._tls import frozen
-from .._tls.cache import ContextCache, Lookup
+from .._tls.cache import ContextCache, Lookup, require_readable, require_unpatched
 from .._tls.files import Files, raise_unless_about_a_file, snapshot
 from .._tls.fill import BuiltContext, fill
 from .._tls.settings import Identity, TLSSettings
-from .._tls.trust_store import needs_repair
+from .._tls.trust_store import TrustStore, needs_repair
 from . import stand_ins
 from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
@@ -34,9 +34,10 @@ class ConnectOverrides(NamedTuple):
 
     environment: TLSEnvironment
     origin: StandIn
-    context: ssl.SSLContext | None = None  # Behind `origin`, unless that is its owner's.
+    built: BuiltContext | None = None  # What is behind `origin`, unless that is its owner's.
     lookup: Lookup | None = None  # Set if that came from the cache.
     proxy: StandIn | None = None  # For the TLS to an HTTPS proxy.
+    is_unpatched: bool = True  # False if other code may have had a hand in the context.
 
 
 def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
@@ -67,6 +68,9 @@ class _Chooser:
 
     def for_request(self, request: RequestTLS) -> ConnectOverrides:
         """The connection has just what a request's `verify` and `cert` gave it."""
+        if self._conn.ssl_context is not None:  # It is the global one of requests 2.32.0 to 2.32.4.
+            require_unpatched(type(self._conn.ssl_context))
+            return self.for_arguments()
         self._request, settings = request, request.settings
         # The options use methods and attributes that pyOpenSSL's context lacks, or ignores.
         context_class = self._environment.context_class
@@ -86,6 +90,11 @@ class _Chooser:
         require_shareable(self._environment)
         if conn.ssl_context is None:
             overrides = self._load(_read_settings(conn, self._environment), conn)
+        elif conn.cert_file and conn.ssl_context is _compat.preloaded_context(verify=True):
+            # urllib3 would load the identity into requests' global context, for all to send.
+            settings = _read_settings(conn, self._environment)
+            ca_paths = (_compat.default_bundle(), *settings.ca_paths)
+            overrides = self._load(settings._replace(ca_paths=ca_paths), conn)
         else:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
             events.context_supplied(conn.ssl_context, original_class(conn))
@@ -106,20 +115,25 @@ class _Chooser:
 
     def _load(self, settings: TLSSettings, owner: object) -> ConnectOverrides:
         builder = builder_for(self._environment, settings.verify_mode, owner)
-        lookup = None
+        lookup, is_unpatched = None, True
         try:
             require_shareable(self._environment)
             settings = settings.with_system_store(self._environment.has_system_store)
-            lookup = self._cache._get(settings, builder, self._may_repair)
-            context = lookup.cached.context
+            if settings.is_only_a_directory():  # OpenSSL's own look-up reads just the CA it needs.
+                require_readable(settings, settings.snapshots())
+                require_unpatched(builder.context_class)
+                built = builder.build_uncached(settings, may_look_up=True)
+            else:
+                lookup = self._cache._get(settings, builder, self._may_repair)
+                built = lookup.built
         except Unshareable as reason:
             if self._request is None or not self._would_stock_lose_something(self._request):
                 raise
-            context = builder.build_uncached(settings)
+            built, is_unpatched = builder.build_uncached(settings, may_look_up=True), False
             host = _compat.origin_host(self._conn)
             events.not_cached(reason, self._request.adapter_class, host)
-        stand_in = stand_ins.for_loaded(context, self._conn)
-        return ConnectOverrides(self._environment, stand_in, context, lookup)
+        stand_in = stand_ins.for_loaded(built.context, self._conn)
+        return ConnectOverrides(self._environment, stand_in, built, lookup, None, is_unpatched)
 
     def _would_stock_lose_something(self, request: RequestTLS) -> bool:
         """If so, we still build a context that cannot be shared, for this connection alone."""
@@ -204,7 +218,7 @@ class Urllib3Builder(NamedTuple):
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         context = _new_context(settings)
         frozen.record_writes(context, self.environment.alpn)
-        built = fill(context, settings, files, may_repair)
+        built = fill(TrustStore(context), settings, files, may_repair)
         context.check_hostname = self.check_hostname
         frozen.freeze(context, settings.key(files))
         return built
@@ -214,14 +228,17 @@ class Urllib3Builder(NamedTuple):
         now = _compat.current_environment()
         return self.environment == now._replace(alpn=self.environment.alpn)
 
-    def build_uncached(self, settings: TLSSettings) -> ssl.SSLContext:
-        """A context for one user alone."""
+    def build_uncached(self, settings: TLSSettings, may_look_up: bool) -> BuiltContext:
+        """A context for one user alone. Only one for a single connection `may_look_up` CAs."""
         context = _new_context(settings)
         context.set_alpn_protocols(self.environment.alpn)
-        built = fill(context, settings, settings.snapshots(), may_repair=True)
+        store = TrustStore(context, may_look_up)
+        built = fill(store, settings, settings.snapshots(), may_repair=True)
         context.check_hostname = self.check_hostname
-        events.cas_loaded(built.cas)
-        return built.context
+        if store.texts or settings.system_store:
+            events.cas_loaded(built.cas)
+        events.warn_of(built.cas)
+        return built
 
 
 def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) -> Urllib3Builder:

@@ -13,7 +13,7 @@ from .. import _compat
 from .._compat import HTTPSConnection
 from .._diagnostics import counts, events
 from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable, cannot_apply, does_not_load
-from .._patches import original_class
+from .._patches import original_class, temporarily
 from .._tls.cache import Lookup, default_cache
 from .._tls.files import signature, snapshot
 from .._tls.fill import refuse_if_encrypted
@@ -150,7 +150,7 @@ def _apply_options_despite_patch(
 
     try:
         with ExitStack() as stack:
-            stack.enter_context(_attributes(conn, {"_new_conn": choose_and_open_socket}))
+            stack.enter_context(temporarily(conn, {"_new_conn": choose_and_open_socket}))
             patched_connect()
         if info.connect_count == count:
             raise _patched()
@@ -175,13 +175,13 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
     if overrides.proxy is not None and conn.proxy_config is not None:
         values["proxy_config"] = conn.proxy_config._replace(ssl_context=overrides.proxy)  # type: ignore[arg-type]
     try:
-        with _attributes(conn, values):
+        with temporarily(conn, values):
             arguments = _compat.tls_arguments(conn)
             yield  # A subclass's methods run here too.
-            if overrides.context is not None:
-                _require_unchanged(conn, info, overrides, arguments)
+            if overrides.built is not None:
+                _require_unchanged(conn, info, overrides.built.context, arguments)
     except SharedContextError as error:
-        if overrides.context is None:  # The owner's context is one from get_context.
+        if overrides.built is None:  # The owner's context is one from get_context.
             raise
         _close_socket(conn)
         raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH) from error
@@ -191,7 +191,7 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
 
 
 def _require_unchanged(
-    conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverrides, arguments: object
+    conn: HTTPSConnection, info: ConnectionInfo, context: object, arguments: object
 ) -> None:
     """Raise if the handshake may not have used the context in the way that we chose it.
 
@@ -201,7 +201,7 @@ def _require_unchanged(
     """
     if _compat.tls_arguments(conn) != arguments:
         raise SharedContextError("connect")
-    if info.required_option and not _compat.was_wrapped_by(conn, overrides.context):
+    if info.required_option and not _compat.was_wrapped_by(conn, context):
         raise SharedContextError("connect")
 
 
@@ -216,29 +216,16 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
         return
     if overrides.lookup is None:
         _untag_if_files_changed(info)
-        return
-    cached = overrides.lookup.cached
-    if cached.key is None:
+    elif overrides.lookup.key is None:
         info.tag = request.tag.unmatchable()
-        return
-    # A request's settings never name the system store.
-    info.tag = request.tag._replace(content=cached.key.content._replace(system_store=()))
-    info.environment = overrides.environment
-    info.client_chain = cached.client_chain
-
-
-@contextmanager
-def _attributes(conn: HTTPSConnection, values: dict[str, object]) -> Iterator[None]:
-    """Connection objects connect again, so they get their own attributes back."""
-    attributes = vars(conn)
-    before = {name: attributes[name] for name in values if name in attributes}
-    try:
-        attributes.update(values)
-        yield
-    finally:
-        for name in values:
-            attributes.pop(name, None)
-        attributes.update(before)
+    else:  # A request's settings never name the system store.
+        content = overrides.lookup.key.content._replace(system_store=())
+        info.tag = request.tag._replace(content=content)
+    if overrides.built is not None:
+        info.client_chain = overrides.built.client_chain
+        info.watch = overrides.built.watch
+    if overrides.is_unpatched:
+        info.environment = overrides.environment
 
 
 def _patched() -> Uncacheable:
@@ -311,8 +298,8 @@ def _count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Looku
         return
     if info.request is not None and info.request.preloaded:
         return
-    if lookup.is_hit or not lookup.cached.has_cas:
-        events.load_saved(lookup.cached.seconds)
+    if lookup.is_hit or not lookup.built.cas.is_made:
+        events.load_saved(lookup.built.cas.seconds)
 
 
 def _stock_loads_cas(conn: HTTPSConnection) -> bool:

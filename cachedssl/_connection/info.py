@@ -7,9 +7,11 @@ from typing import NamedTuple, Sequence
 from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
+from .._tls import renewal
 from .._tls.cache import ContextCache
 from .._tls.files import Files, are_superseded
 from .._tls.settings import ContentKey, TLSSettings
+from .._tls.watch import NOTHING, Watch
 
 # The cert_file of a connection that has a ClientCert. It is no path, so if cachedssl is bypassed,
 # urllib3 fails instead of omitting the certificate.
@@ -37,6 +39,8 @@ class RequestTLS:
     required_option: str | None
     settings: TLSSettings
     files: Files
+    ca_files: Files
+    identity_name: object = None  # Under which renewal.py knows its identity.
     tag: Tag
     arguments: dict[str, object]  # What stock's cert_verify would have set on the pool.
     preloaded: object  # requests' global context, where it would have used one.
@@ -48,8 +52,9 @@ class ConnectionInfo:
     cache: ContextCache | None = None  # The adapter's cache, which comes before install()'s.
     request: RequestTLS | None = None  # None if the adapter manages TLS, or there is no adapter.
     tag: Tag | None = None
-    # The next two are set only after a handshake with just the cached context that was asked for.
+    # The next three are set only after a handshake with just the context that was asked for.
     environment: TLSEnvironment | None = None
+    watch: Watch = NOTHING
     client_chain: Sequence[bytes] = ()
     in_urlopen = False
     # One call of `connect` can pass several of our hooks, and only one of them decides.
@@ -69,7 +74,11 @@ class ConnectionInfo:
 
     def is_stale(self) -> bool:
         """Whether one of the files that the connection was made from has been replaced."""
-        return self.request is not None and are_superseded(self.request.files)
+        if self.request is None:
+            return False
+        identity = self.request.tag.content.identity
+        is_renewed = renewal.in_force.get(self.request.identity_name, identity) != identity
+        return is_renewed or are_superseded(self.request.ca_files)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickles as None: urllib3's errors hold the connection, and a request can hold a key."""

@@ -24,16 +24,37 @@ logger = logging.getLogger("cachedssl")
 
 _RELOADS_BEFORE_WARNING = 3
 _REPEATS_BEFORE_LOGGING = 4
+_SUFFIXES = (".pem", ".crt", ".cer")
 
 
 class CALoad:
     """What OpenSSL made of the CAs of one context."""
 
     def __init__(self) -> None:
+        self.is_made = False  # Until it is counted. With no CAs to load, it never is.
         self.seconds = 0.0
-        self.accepted: list[tuple[str, bytes]] = []  # The name and content of what it took as is.
         self.repaired: list[str] = []
-        self.directories: list[str] = []
+        # What a person would expect to be trusted, and OpenSSL has passed over.
+        self.warnings: list[str] = []
+
+    def note_accepted(self, name: str, text: bytes) -> None:
+        line = blocks.first_skipped_line(text)
+        if line is not None:
+            self.warnings.append(
+                f"OpenSSL skipped what starts at line {line} of {name}, so a certificate there is "
+                "not used. A certificate must be unindented UTF-8 text, between the lines "
+                "-----BEGIN CERTIFICATE----- and -----END CERTIFICATE-----."
+            )
+
+    def note_directory(self, path: str, entries: tuple[str, ...]) -> None:
+        with suppress(FileNotFoundError, PermissionError):
+            if not entries and any(name.lower().endswith(_SUFFIXES) for name in os.listdir(path)):
+                import shlex
+
+                self.warnings.append(
+                    f"{path} holds certificates but no hash links, so none of them is trusted. "
+                    f"Run: openssl rehash {shlex.quote(path)}"
+                )
 
 
 class Variant(NamedTuple):
@@ -60,8 +81,8 @@ def context_built(settings: object, cas: CALoad, reason: str) -> None:
 
 
 def cas_loaded(cas: CALoad) -> None:
-    """Warns of what a person would expect to be trusted, and OpenSSL has passed over."""
     counts.add(loads=1)
+    cas.is_made = True
     for path in cas.repaired:
         remember(counts.repaired, path, None, counts.MAX_ENTRIES)
         _log_once(
@@ -69,30 +90,12 @@ def cas_loaded(cas: CALoad) -> None:
             f"{path} was repaired in memory, and its certificates are trusted. "
             "Plain requests would refuse it. Save it as plain PEM.",
         )
-    for directory in filter(_lacks_hash_links, cas.directories):
-        import shlex
-
-        _log_once(
-            logging.WARNING,
-            f"{directory} holds certificates but no hash links, so none of them is trusted. "
-            f"Run: openssl rehash {shlex.quote(directory)}",
-        )
-    for name, data in cas.accepted:
-        line = blocks.first_skipped_line(data)
-        if line is not None:
-            _log_once(
-                logging.WARNING,
-                f"OpenSSL skipped what starts at line {line} of {name}, so a CA there is not "
-                "trusted. A certificate must be unindented UTF-8 text, between the lines "
-                "-----BEGIN CERTIFICATE----- and -----END CERTIFICATE-----.",
-            )
+    warn_of(cas)
 
 
-def _lacks_hash_links(directory: str) -> bool:
-    suffixes = set()
-    with suppress(FileNotFoundError, PermissionError):
-        suffixes = {name.lower().rpartition(".")[2] for name in os.listdir(directory)}
-    return bool(suffixes & {"pem", "crt", "cer"}) and not any(map(str.isdigit, suffixes))
+def warn_of(cas: CALoad) -> None:
+    for warning in cas.warnings:
+        _log_once(logging.WARNING, warning)
 
 
 def reloaded_after_eviction() -> None:

@@ -30,6 +30,7 @@ _SKIPPED = (
     rb"(?m)^(?![ \t]*(?:#|;|//|REM\b)).*?"
     rb"(?:(?<![A-Za-z0-9+/])(?![0-9A-Fa-f]{60})[A-Za-z0-9+/]{60}|\x30\x82[\s\S]{0,2}\x30[\x81\x82])"
 )
+_KEY = rb"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(-----END [A-Z ]{1,40}-----|\Z)"
 _NO_CA_LABELS = ("KEY", "PARAMETERS", "REQUEST")
 
 
@@ -62,6 +63,15 @@ def decoded(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
                 size = 4 + int.from_bytes(der[2:4], "big")  # Under 256 bytes, this cuts nothing.
                 found.add(der[:size])
     return found
+
+
+def has_cas(data: bytes) -> bool:
+    """Whether OpenSSL sees a certificate or a CRL in it."""
+    return any(block.label in CERTIFICATE_LABELS + CRL_LABELS for block in taken_from(data))
+
+
+def without_keys(data: bytes) -> bytes:
+    return re.sub(_KEY, b"", data)
 
 
 def first_skipped_line(data: bytes) -> int | None:

@@ -65,14 +65,23 @@ def size_at(data: bytes, start: int, may_be_ber: bool = False) -> int:
 
 def elements(data: bytes, may_be_ber: bool = False) -> Iterator[Element]:
     position = 0
-    while position < len(data):
-        whole = data[position : position + size_at(data, position, may_be_ber)]
-        if _is_open_ended(whole):
-            content = whole[2 : -len(_END)]
+    while position + 1 < len(data):
+        start, size = position + 2, data[position + 1]
+        if size > 0x80:
+            start += size - 0x80
+            size = int.from_bytes(data[position + 2 : start], "big")
+            end = start + size
+        elif size == 0x80:
+            end = position + size_at(data, position, may_be_ber)
+            size = end - len(_END) - start
         else:
-            content = whole[header(whole)[0] :]
-        yield Element(whole[0], content, whole)
-        position += len(whole)
+            end = start + size
+        if end > len(data):
+            break
+        yield Element(data[position], data[start : start + size], data[position:end])
+        position = end
+    if position != len(data):
+        raise ValueError("truncated DER")
 
 
 def first_sequence(data: bytes) -> bytes:
@@ -130,13 +139,17 @@ def not_after(certificate: bytes) -> float:
     return calendar.timegm((int(text[:4]), *(int(text[i : i + 2]) for i in range(4, 14, 2))))
 
 
-def subject_hash(certificate: bytes) -> str:
-    """The name under which OpenSSL looks for this certificate in a directory."""
-    canonical = b"".join(
-        encode(_SET, b"".join(sorted(_canonical(pair) for pair in elements(part.content))))
-        for part in elements(_fields(certificate)[4].content)
-    )
-    return hashlib.sha1(canonical).digest()[3::-1].hex()
+def entry_stem(data: bytes, is_crl: bool = False) -> str:
+    """The name, but for its number, under which OpenSSL looks for this in a CA directory."""
+    (signed,) = children(data, 1)
+    sequences = [field for field in children(signed.whole, 7) if field.tag == SEQUENCE]
+    if len(sequences) < (2 if is_crl else 4):
+        raise ValueError("neither a certificate nor a CRL")
+    name = sequences[1] if is_crl else sequences[3]  # A CRL's issuer, or a certificate's subject.
+    canonical = b""
+    for part in elements(name.content):
+        canonical += encode(_SET, b"".join(sorted(map(_canonical, elements(part.content)))))
+    return hashlib.sha1(canonical).digest()[3::-1].hex() + (".r" if is_crl else ".")
 
 
 def _fields(certificate: bytes) -> list[Element]:
@@ -149,7 +162,7 @@ def _fields(certificate: bytes) -> list[Element]:
 
 
 def _canonical(pair: Element) -> bytes:
-    kind, value = children(pair.whole, 2)
+    kind, value = elements(pair.content)
     if value.tag not in _ENCODINGS:
         return pair.whole
     text = b" ".join(value.content.decode(_ENCODINGS[value.tag]).encode().split()).lower()

@@ -117,7 +117,7 @@ class Pool(_AnyPool):
             is_from_before = type(conn) is self.ConnectionCls and (is_open or conn.ssl_context)
             if not is_from_before:
                 return _as_supplied(conn, request)
-        if info.tag != tag:
+        if info.tag != tag or not info.watch.are_files_current():
             _compat.close_unused(conn)
             return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
         if not is_open:
@@ -193,7 +193,7 @@ def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HT
         context = pool.conn_kw.get("ssl_context")  # urllib3 1.x leaves its own on the connection.
         if context is request.preloaded:
             context = None
-        _compat.set_attributes(conn, {**request.arguments, "ssl_context": context})
+        _compat.set_attributes(conn, {"ssl_context": context, **request.arguments})
     _hook_connect(_compat.real_connection(conn), pool._cachedssl_mixin, info)
     return conn
 

@@ -17,8 +17,9 @@ from .._connection.info import CLIENT_CERT, RequestTLS, Tag
 from .._diagnostics import events
 from .._errors import MissingFile, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
-from .._patches import full_name, is_stock, mix_in, module_of, original_class
+from .._patches import Hook, full_name, is_stock, mix_in, module_of, original_class
 from .._switch import is_disabled
+from .._tls import renewal
 from .._tls.cache import snapshots_after_any_rewrite
 from .._tls.files import Snapshot
 from .._tls.settings import Identity, TLSSettings
@@ -64,7 +65,7 @@ class RequestBinder:
         `conn` is a pool. The last four names are requests' own, since callers may use them.
         """
         if url[:5].lower() != "https":
-            stock(conn, url, verify, None if isinstance(cert, ClientCert) else cert)
+            _call_stock(stock, conn, url, verify, None if isinstance(cert, ClientCert) else cert)
             return
         last = None
         if isinstance(conn, Pool) and not conn._cachedssl_is_closed:
@@ -73,9 +74,7 @@ class RequestBinder:
             # Checked once per pool; `connect` handles later changes.
             if last is None or not is_stock(stock, "requests.adapters"):
                 self._require_ordinary(adapter, stock, conn, verify)
-            request = current_request(
-                last, type(adapter), conn.ConnectionCls, self.options, verify, cert
-            )
+            request = self._current_request(last, type(adapter), conn.ConnectionCls, verify, cert)
             if request is not last:
                 _require_no_leftover_file(conn, request)
                 self._take_over(conn, request, adapter)
@@ -88,7 +87,7 @@ class RequestBinder:
         else:
             add_pending(conn, request)
             return
-        stock(conn, url, verify, cert)
+        _call_stock(stock, conn, url, verify, cert)
 
     def why_adapter_manages_tls(self, adapter: HTTPAdapter, stock: CertVerify) -> str | None:
         """Ours must be the first cert_verify, with requests' own next in line."""
@@ -124,6 +123,54 @@ class RequestBinder:
         if setting is not None:
             raise _ManagesTLS(f"the adapter sets {setting}")
 
+    def _current_request(
+        self,
+        last: RequestTLS | None,
+        adapter_class: type,
+        connection_class: type,
+        verify: Verify,
+        cert: Cert,
+    ) -> RequestTLS:
+        """What this request trusts and presents, given what its files hold now.
+
+        The pool's last one, or the process's newest, is reused if its inputs are equal and none of
+        its files has changed. Without that condition, an open connection would outlive a rotation.
+        """
+        global _newest
+        options, identity, preloaded = (
+            self.options,
+            _identity(cert),
+            _compat.preloaded_context(verify),
+        )
+        scope = (options.cache._store.generation, connection_class, os.getpid())
+        inputs = (_bundle(verify), preloaded, identity, adapter_class, self.module, options, scope)
+        if last is None and _newest is not None:
+            last = _newest()
+        if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
+            return last
+
+        request = RequestTLS()
+        request.inputs = inputs
+        request.adapter_class = adapter_class
+        request.options = options
+        request.required_option = options.required_option(cert)
+        request.preloaded = preloaded
+        # Programs tune and replace that context, so install() keeps it. An identity never gets in.
+        keeps_preloaded = preloaded and identity is None and self.module == Hook.__module__
+        settings = settings_for(options, verify, cert)
+        request.settings = settings._replace(ca_paths=()) if keeps_preloaded else settings
+        files = request.files = snapshots_after_any_rewrite(request.settings)
+        cas = (*settings.ca_paths, *settings.extra_ca)
+        request.ca_files = {path: file for path, file in files.items() if path in cas}
+        request.tag = Tag(request.settings.key(files), *scope)
+        request.arguments = _arguments_for_urllib3(request)
+        if keeps_preloaded:
+            request.arguments["ssl_context"] = preloaded
+        if identity is not None:
+            _keep_old_identity_while_new_is_broken(request, identity)
+        _newest = weakref.ref(request)
+        return request
+
     def _take_over(
         self, pool: HTTPSConnectionPool, request: RequestTLS, adapter: HTTPAdapter
     ) -> None:
@@ -153,7 +200,7 @@ def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) ->
     on_pool = vars(pool)
     if on_pool.get("cert_file") and not request.arguments["cert_file"]:
         raise _ManagesTLS("the adapter sets cert_file")
-    if not request.settings.ca_paths:  # For verify=False, stock clears them all.
+    if request.settings.verify_mode == ssl.CERT_NONE:  # Then stock clears them all.
         return
     for name in ("ca_certs", "ca_cert_dir"):
         is_replaced = request.arguments[name] and not request.preloaded
@@ -161,41 +208,20 @@ def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) ->
             raise _ManagesTLS(f"the adapter sets {name}")
 
 
-def current_request(
-    last: RequestTLS | None,
-    adapter_class: type,
-    connection_class: type,
-    options: Options,
-    verify: Verify,
-    cert: Cert,
-) -> RequestTLS:
-    """What this request trusts and presents, given what its files hold now.
+def _call_stock(stock: CertVerify, pool: object, url: str, verify: Verify, cert: Cert) -> None:
+    if not isinstance(cert, ClientCert):
+        named = url[:5].lower() == "https" and verify is not True and verify
+        settings_for(Options(), named, cert).refuse_secrets_as_paths()
+    stock(pool, url, verify, cert)
 
-    The pool's last one, or the process's newest, is reused if its inputs are equal and none of its
-    files has changed. Without the second condition, an open connection would outlive a rotation.
-    """
-    global _newest
-    bundle = _bundle(verify)
-    identity = _identity(cert)
-    scope = (options.cache._store.generation, connection_class, os.getpid())
-    inputs = (bundle, verify is True, identity, adapter_class, options, scope)
-    if last is None and _newest is not None:
-        last = _newest()
-    if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
-        return last
 
-    request = RequestTLS()
-    request.inputs = inputs
-    request.adapter_class = adapter_class
-    request.options = options
-    request.required_option = options.required_option(cert)
-    request.settings = settings_for(options, verify, cert)
-    request.files = snapshots_after_any_rewrite(request.settings)
-    request.tag = Tag(request.settings.key(request.files), *scope)
-    request.preloaded = _compat.preloaded_context(verify)
-    request.arguments = _arguments_for_urllib3(request)
-    _newest = weakref.ref(request)
-    return request
+def _keep_old_identity_while_new_is_broken(request: RequestTLS, identity: Identity) -> None:
+    content = request.tag.content
+    name = request.identity_name = renewal.name_of(identity, content)
+    digests = renewal.digests_in_force(name, identity, request.files, content.identity)
+    if digests != content.identity:
+        request.tag = request.tag._replace(content=content._replace(identity=digests))
+        request.inputs = None  # The next request tries them again: a file may only be locked.
 
 
 def settings_for(options: Options, verify: Verify, cert: Cert) -> TLSSettings:

@@ -14,6 +14,8 @@ from typing import Any
 
 from .. import _compat
 from .._connection.connect import Connection
+from .._connection.info import RequestTLS
+from .._tls.watch import Watch
 from .exchange import Exchange
 from .key import Key
 
@@ -26,9 +28,13 @@ class History:
     is_private = False  # A socket that may be logged in or out of step stays with its Session.
     certificates_expire_at = 0.0  # By the wall clock.
 
-    def __init__(self) -> None:
+    def __init__(self, request: RequestTLS) -> None:
         self.process = os.getpid()
         self.opened_at = time.monotonic()
+        self.look_up = Watch()  # The entries that OpenSSL may read during the handshake.
+        for directory in request.ca_files.values():
+            for name in directory.entries:
+                self.look_up.add_entry(directory, name)
 
 
 class Loan:

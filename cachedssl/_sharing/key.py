@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _socket
 import socket
+import ssl
 import threading
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from .. import _compat
 from .._compat import TLSEnvironment
 from .._connection.info import RequestTLS, Tag
 from .._errors import Uncacheable
-from .._patches import module_of
+from .._patches import STANDARD_CONTEXTS, module_of
 from .._request.pool import Pool
 from .._tls.files import snapshot
 
@@ -28,8 +29,9 @@ _NOT_IN_KEY = {
 # Pools that differ in one of these are meant to stay apart, so it needs no explanation.
 _EXPECTED_TO_DIFFER = {
     *("proxy", "proxy_config", "proxy_headers", "_socks_options"),
-    *("socket_options", "source_address", "blocksize"),
+    *("socket_options", "source_address", "blocksize", "ssl_context"),
 }
+_TUNING = ("minimum_version", "maximum_version", "options", "verify_flags", "check_hostname")
 
 
 class Key(NamedTuple):
@@ -58,7 +60,9 @@ def obstacle_to_sharing(
     if has_proxy and not request.options.share_tunnels:
         remedy = "Pass share_tunnels=True, unless the proxy rotates addresses."
         return Uncacheable("the request goes through a proxy", remedy)
-    if not environment.is_standard:
+    preloaded = request.arguments.get("ssl_context")
+    is_foreign = preloaded is not None and type(preloaded).__module__ not in STANDARD_CONTEXTS
+    if is_foreign or not environment.is_standard:
         return Uncacheable("another library has replaced Python's TLS", "Remove it to share.")
     is_stock = _compat.is_stock_connect(connection_class.connect)
     is_stock = is_stock and not _compat.has_patched_get_conn(pool)
@@ -98,13 +102,19 @@ def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key
         if name in _NOT_IN_KEY or value is None or value is request.preloaded:
             continue
         settings[name] = value.copy() if isinstance(value, (dict, list)) else value
+    context: Any = request.arguments.get("ssl_context")
+    if context is not None:  # A program may tune requests' global context at any time.
+        tuning = [getattr(context, name) for name in _TUNING]
+        settings["ssl_context"] = (context, *tuning, context.get_ciphers())
     # A gevent socket works only in the thread that opened it.
     thread = None if socket.socket.__module__ == "socket" else threading.get_native_id()
     # Programs replace the resolver, to pin an address or to force IPv4.
     resolver = (_dialer.socket.getaddrinfo, _dialer.allowed_gai_family, _dialer.HAS_IPV6)
     sockets = (socket.socket, thread, resolver)
-    paths = request.settings.with_system_store(environment.has_system_store).system_store
-    system_store = [snapshot(path).digest for path in paths]
+    system_store = []
+    if request.settings.verify_mode == ssl.CERT_NONE:
+        paths = request.settings.with_system_store(environment.has_system_store).system_store
+        system_store = [snapshot(path).digest for path in paths]
     return Key((pool.port, pool.host), request.tag, environment, system_store, sockets, settings)
 
 

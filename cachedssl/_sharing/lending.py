@@ -16,7 +16,7 @@ from .exchange import Exchange
 from .key import Key, is_route_known
 
 
-def borrow(key: Key, options: Options) -> idle.Idle | None:
+def borrow(key: Key, options: Options, session: object) -> idle.Idle | None:
     while entry := idle.remove_newest(key):
         # The lender's limits are in the deadline. The borrower's hold too.
         history = entry.history
@@ -26,10 +26,18 @@ def borrow(key: Key, options: Options) -> idle.Idle | None:
             history.opened_at + options.max_age,
         )
         is_in_time = time.monotonic() < min(limits) and time.time() < history.certificates_expire_at
-        if is_in_time and not _compat.is_dropped(entry.connection):
+        if is_in_time and _is_current(entry, session) and not _compat.is_dropped(entry.connection):
             return entry
         entry.connection.close()
     return None
+
+
+def _is_current(entry: idle.Idle, session: object) -> bool:
+    """Another Session would have made a new connection, and so read a directory's entries anew."""
+    watch = entry.connection._cachedssl.watch
+    if entry.history.session is session:
+        return watch.are_files_current()
+    return watch.is_current() and entry.history.look_up.is_current()
 
 
 def can_carry_another_request(conn: SharedConnection, loan: Loan) -> bool:

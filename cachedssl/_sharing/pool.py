@@ -124,7 +124,7 @@ def _reuse_or_connect(
         if obstacle is not None:
             events.not_shared(str(obstacle), obstacle.remedy, request.adapter_class, pool.host)
             break
-    return prepare(pool, pool._new_conn(), request), History()
+    return prepare(pool, pool._new_conn(), request), History(request)
 
 
 def _take_private(
@@ -141,7 +141,7 @@ def _take_private(
                 break
             conn = cast(SharedConnection, mine[-1])
             slots.remove(conn)
-        if not _compat.is_dropped(conn):
+        if conn._cachedssl.watch.are_files_current() and not _compat.is_dropped(conn):
             return conn, cast(Loan, conn._cachedssl_loan).history
         _compat.close_unused(conn)
     return None
@@ -159,7 +159,7 @@ def _drop_free_places(pool: SharingPool) -> None:
 def _borrow(
     pool: SharingPool, request: RequestTLS, key: Key
 ) -> tuple[SharedConnection, History] | None:
-    entry = lending.borrow(key, request.options)
+    entry = lending.borrow(key, request.options, pool._cachedssl_session)
     if entry is None:
         return None
     if entry.history.session is not pool._cachedssl_session:
@@ -188,9 +188,10 @@ def _watched(
 
 def _reconnect(pool: SharingPool, conn: SharedConnection, loan: Loan, timeout: float) -> Loan:
     conn.close()
-    prepare(pool, conn, conn._cachedssl.request)
+    request = cast(RequestTLS, conn._cachedssl.request)
+    prepare(pool, conn, request)
     conn.timeout = timeout
-    history = History()
+    history = History(request)
     history.session = loan.history.session
     conn._cachedssl_loan = Loan(loan.key, history)
     if pool.proxy is not None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-import ssl
 from collections import OrderedDict
-from typing import Any, NamedTuple, Protocol
+from itertools import islice
+from typing import NamedTuple, Protocol
 
 from .._diagnostics import counts, events
-from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, MissingFile, Uncacheable, Unshareable
+from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, MissingFile, Unshareable
 from .._locking import Patience, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
 from . import files as _files
-from .files import Files
+from . import renewal
+from .files import MAX_PATHS, Files
 from .fill import BuiltContext
 from .settings import ContentKey, TLSSettings
 
@@ -45,7 +46,7 @@ class CacheInfo(NamedTuple):
 
 
 class ContextCache:
-    """The `maxsize` most recently used contexts, for adapters that should not use the default."""
+    """Up to `maxsize` contexts, for adapters that should not use the default."""
 
     __module__ = "cachedssl"  # Pickles name the public path.
 
@@ -64,6 +65,7 @@ class ContextCache:
         """Forget every context and file, and reset the counts."""
         self._store = Store(self._store.maxsize)
         _files.forget()
+        renewal.in_force.clear()
         events.start_afresh()
 
     def __repr__(self) -> str:
@@ -85,18 +87,23 @@ class ContextCache:
                 files = settings.snapshots()
                 lookup = _find_or_build(store, settings, builder, files, may_repair)
             except BadFile as error:
-                may_pass = store.has_loaded(error.paths) or _files.have_changed(files)
-                if may_pass and patience.pause():
+                may_pass = any(path in store.loaded_paths for path in error.paths)
+                if (may_pass or _files.have_changed(files)) and patience.pause():
                     continue
+                for path in error.paths:  # The next request need not wait for it again.
+                    store.loaded_paths.pop(path, None)
                 raise
-            if lookup.cached.is_repaired and not may_repair:
+            if lookup.built.cas.repaired and not may_repair:
                 raise ContextError("OpenSSL refuses the CA bundle")
-            if lookup.cached.key or not patience.pause():  # If files keep changing, it is not kept.
+            for path in (*files, *lookup.built.watch.files):
+                remember(store.loaded_paths, path, None, MAX_PATHS)
+            if lookup.key or not patience.pause():  # If files keep changing, it is not kept.
                 return lookup
 
 
 class Lookup(NamedTuple):
-    cached: CachedContext
+    built: BuiltContext
+    key: ContextKey | None  # None if its inputs changed during the load, so that it was not kept.
     is_hit: bool
 
 
@@ -108,6 +115,7 @@ def snapshots_after_any_rewrite(settings: TLSSettings) -> Files:
             return settings.snapshots()
         except MissingFile as error:
             if not _files.was_readable(error.paths[0]) or not patience.pause():
+                _files.forget_path(error.paths[0])  # The next request need not wait for it again.
                 raise
 
 
@@ -132,12 +140,15 @@ def _find_or_build(
     and all its other inputs are still the same afterwards. Otherwise a swap during the load would
     leave one content's trust under another's key.
     """
-    _require_readable(settings, files)
+    require_readable(settings, files)
     require_unpatched(builder.context_class)
     key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
-    cached = store.find(key, settings, files)
-    if cached is not None:
-        return Lookup(cached, is_hit=True)
+    built = store.find(key)
+    if built is not None:
+        return Lookup(built, key, is_hit=True)
+    user = hash((settings, builder))  # Who asks, whatever its files hold. It keeps no secret.
+    attempt = user, hash(key), may_repair
+    earlier_failure = store.failures.get(attempt)
 
     def key_still_holds() -> bool:
         require_unpatched(builder.context_class)
@@ -145,38 +156,37 @@ def _find_or_build(
             return False
         return builder.is_in_force() and not _files.have_changed(files)
 
-    def build() -> tuple[CachedContext, events.CALoad | None, str]:
-        cached = store.find(key, settings, files)  # Another thread may have just built it.
-        if cached is not None:
-            return cached, None, ""
+    def build() -> tuple[Lookup, str]:
+        # The thread that this one has waited for may have built it, or failed to.
+        built, failure = store.find(key), store.failures.get(attempt)
+        if built is not None:
+            return Lookup(built, key, is_hit=True), ""
+        if failure is not None and failure is not earlier_failure:
+            raise failure.copied()
         with lock:
             store.misses += 1
         for file in files.values():
             file.wait_until_settled()
         try:
-            context, chain, cas, ingredients = builder.build(settings, files, may_repair)
-        except Unshareable as reason:
+            built = builder.build(settings, files, may_repair)
+        except ContextError as error:
             if key_still_holds():
-                remember(store.unshareable, key, (str(reason), reason.remedy), limit=16)
+                remember(store.failures, attempt, error.copied(), limit=16)
             raise
-        cached = CachedContext(
-            context, key, chain, settings.has_cas, bool(cas.repaired), cas.seconds, ingredients
-        )
-        if not key_still_holds():
-            return cached._replace(key=None), cas, ROTATED
-        return cached, cas, store.add(key, cached, settings, files)
+        if not key_still_holds() or built.watch.has_changed():
+            return Lookup(built, None, is_hit=False), ROTATED
+        return Lookup(built, key, is_hit=False), store.add(key, built, user)
 
-    refusal = store.unshareable.get(key)
-    if refusal is not None:
-        raise Unshareable(*refusal)
-    cached, cas, reason = single_flight((store, hash(key)), build)
-    if cas is None:
-        return Lookup(cached, is_hit=True)
-    events.context_built(settings, cas, reason)
-    if cached.has_cas:
-        events.cas_loaded(cas)
-        _report_repeat(reason, store, key)
-    return Lookup(cached, is_hit=False)
+    # Trying that again would cost a load of ours before each of the library's.
+    if isinstance(earlier_failure, Unshareable):
+        raise earlier_failure.copied()
+    lookup, reason = single_flight((store, hash(key)), build)
+    if not lookup.is_hit:
+        events.context_built(settings, lookup.built.cas, reason)
+        if settings.has_cas:
+            events.cas_loaded(lookup.built.cas)
+            _report_repeat(reason, store, key)
+    return lookup
 
 
 def _report_repeat(reason: str, store: Store, key: ContextKey) -> None:
@@ -190,35 +200,17 @@ def _report_repeat(reason: str, store: Store, key: ContextKey) -> None:
         events.first_use(cas, variant, content.configure and content.configure.function)
 
 
-def _require_readable(settings: TLSSettings, files: Files) -> None:
+def require_readable(settings: TLSSettings, files: Files) -> None:
     """Raise unless every file can be watched. A context is never kept for unknown content."""
     for path, file in files.items():
-        if file.problem is None or isinstance(file.problem, MissingFile):
-            continue  # Only a part of the system store may be missing, and OpenSSL passes over it.
-        if path in settings.system_store and isinstance(file.problem, BadFile):
-            raise Uncacheable("the system store cannot be read", "Check SSL_CERT_FILE.")
-        raise file.problem
-    # OpenSSL also takes a file or a URI there, which it reads during handshakes.
-    for path in filter(None, settings.system_store[1:]):
-        is_absent = files[path].problem is not None and os.path.isabs(path)
-        if not (files[path].is_directory or is_absent):
-            raise Unshareable("SSL_CERT_DIR names what is not a directory", "Correct it.")
+        if file.problem is not None and path not in settings.system_store:  # It has its own rules.
+            raise file.problem
 
 
 class ContextKey(NamedTuple):
     content: ContentKey
     builder: Builder
     loaders: tuple[object, ...]  # What a wrapper around one does must end with that wrapper.
-
-
-class CachedContext(NamedTuple):
-    context: ssl.SSLContext
-    key: ContextKey | None  # None if its inputs changed during the load, so that it was not kept.
-    client_chain: list[bytes]
-    has_cas: bool
-    is_repaired: bool
-    seconds: float  # What loading its CAs took.
-    ingredients: Any
 
 
 class Store:
@@ -229,63 +221,57 @@ class Store:
         self.hits = 0
         self.misses = 0
         self.generation = object()  # Connections from before a cache_clear are not used again.
-        self.contexts: OrderedDict[ContextKey, CachedContext] = OrderedDict()
-        # Trying these again would cost a load of ours before each of the library's.
-        self.unshareable: OrderedDict[ContextKey, tuple[str, str]] = OrderedDict()
-        # What the files of the latest settings held when they last loaded.
-        self._files: OrderedDict[TLSSettings, tuple[Files, ContentKey]] = OrderedDict()
+        # Each context, and the user that it was loaded for. The least recently used is first.
+        self.contexts: OrderedDict[ContextKey, tuple[BuiltContext, int]] = OrderedDict()
+        self.failures: OrderedDict[object, ContextError] = OrderedDict()
+        self.loaded_paths: OrderedDict[str, None] = OrderedDict()
+        self._keys: dict[int, ContextKey] = {}  # Of the context that was loaded for each user.
         self._evicted: OrderedDict[int, str] = OrderedDict()  # By the hash of the key.
 
     def count_hit(self) -> None:
         with lock:
             self.hits += 1
 
-    def find(self, key: ContextKey, settings: TLSSettings, files: Files) -> CachedContext | None:
+    def find(self, key: ContextKey) -> BuiltContext | None:
+        built, _ = self.contexts.get(key, (None, 0))
+        if built is None or not built.watch.is_current():
+            return None
         with lock:
-            cached = self.contexts.get(key)
-            if cached is not None:
+            self.hits += 1
+            if key in self.contexts:
                 self.contexts.move_to_end(key)
-                self.hits += 1
-                self._record_files(settings, files, key.content)
-            return cached
+        return built
 
-    def add(
-        self, key: ContextKey, cached: CachedContext, settings: TLSSettings, files: Files
-    ) -> str:
-        """Returns why it had to be loaded."""
+    def add(self, key: ContextKey, built: BuiltContext, user: int) -> str:
+        """It replaces the context for what this user's files held before. Returns why it loaded."""
         with lock:
-            _, earlier = self._files.get(settings, (files, key.content))
-            reason = FIRST_USE if earlier == key.content else ROTATED
-            reason = self._evicted.pop(hash(key), reason)
-            self._record_files(settings, files, key.content)
-            for old_key in remember(self.contexts, key, cached, self.maxsize):
-                remember(self._evicted, hash(old_key), EVICTED, limit=4096)
-                counts.add(evictions=1)
+            reason = self._evicted.pop(hash(key), FIRST_USE)
+            for superseded in (key, self._keys.get(user, key)):
+                if superseded in self.contexts:
+                    self._remove(superseded)
+                    reason = ROTATED
+            while len(self.contexts) >= self.maxsize:
+                self._evict()
+            self.contexts[key] = built, user
+            self._keys[user] = key
         return reason
 
-    def has_loaded(self, paths: tuple[str, ...]) -> bool:
-        with lock:
-            records = list(self._files.values())
-        return any(not files.keys().isdisjoint(paths) for files, _ in records)
+    def _evict(self) -> None:
+        """At random, but never from the quarter that was used last.
 
-    def _record_files(self, settings: TLSSettings, files: Files, content: ContentKey) -> None:
-        _, earlier = self._files.get(settings, (files, content))
-        if earlier != content:
-            self._drop_superseded(keep=content)
-        remember(self._files, settings, (files, content), limit=max(4 * self.maxsize, 64))
+        A program that uses a few more contexts than fit, in turn, would get no hit at all if the
+        least recently used always went. `random` is not used, since programs seed it.
+        """
+        candidates = max(1, len(self.contexts) * 3 // 4)
+        position = int.from_bytes(os.urandom(4), "big") % candidates
+        key = next(islice(self.contexts, position, None))
+        self._remove(key)
+        remember(self._evicted, hash(key), EVICTED, MAX_PATHS)
+        counts.add(evictions=1)
 
-    def _drop_superseded(self, keep: ContentKey) -> None:
-        """Drop the contexts whose content no known path holds any more."""
-        superseded, held = set(), {keep}
-        for files, content in list(self._files.values()):
-            if _files.are_superseded(files):
-                superseded.add(content)
-            else:
-                held.add(content)
-        unused = superseded - held
-        for key in list(self.contexts):
-            if key.content in unused:
-                self.contexts.pop(key, None)
+    def _remove(self, key: ContextKey) -> None:
+        _, user = self.contexts.pop(key, (None, 0))
+        self._keys.pop(user, None)
 
 
 default_cache = ContextCache()

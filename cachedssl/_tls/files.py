@@ -12,13 +12,12 @@ import stat
 import sys
 import time
 from collections import OrderedDict
-from contextlib import suppress
 from importlib import import_module
 from typing import Dict, Tuple
 
-from .._errors import BadFile, ContextError, MissingFile, Uncacheable, Unshareable
+from .._errors import BadFile, ContextError, MissingFile, Uncacheable
 from .._formats import blocks
-from .._locking import lock, remember, single_flight
+from .._locking import lock, remember
 
 # Timestamps can hide a change, so unchanged ones are believed for this long only.
 _RECHECK_SECONDS = 1.0
@@ -30,8 +29,8 @@ _MAX_COPIES = 16
 
 Signature = Tuple[int, ...]
 
-# Short of each system's limit by enough for OpenSSL to add the name of a directory's entry.
-_MAX_LENGTH = 240 if sys.platform == "win32" else 1000
+_MAX_LENGTH = 240 if sys.platform == "win32" else 1000  # Short of each system's limit for a path.
+MAX_PATHS = 16384  # How many the package's tables remember.
 MAX_BYTES = 16 * 1024 * 1024
 # How OpenSSL fails on a file that was readable a moment ago. On Windows, the second is a sharing
 # violation.
@@ -43,9 +42,10 @@ _HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+", re.IGNORECASE)
 
 
 class Snapshot:
-    """What a path held at one moment."""
+    """What a path held at one moment. For a directory, that is the names of its entries."""
 
     digest = ""
+    entries: tuple[str, ...] = ()  # The names under which OpenSSL looks in a directory.
     problem: ContextError | None = None  # Why it cannot be loaded into a cached context.
     settled_at = 0.0
     hashed_at = float("-inf")
@@ -55,10 +55,13 @@ class Snapshot:
         self.signature: Signature | None = None
         self.size = 0
         self.is_directory = False
+        self.has_exact_times = False
         if status is not None:
             self.signature = _signature(status)
             self.size = status.st_size
             self.is_directory = stat.S_ISDIR(status.st_mode)
+            # A write can hide from times that count whole seconds. Windows leaves ctime alone.
+            self.has_exact_times = _last_write(status) % 10**9 != 0 and sys.platform != "win32"
 
     @property
     def is_sound_file(self) -> bool:
@@ -75,8 +78,10 @@ class Snapshot:
             return False
         if 0 < now - self.hashed_at < _RECHECK_SECONDS:  # A clock that has stopped proves nothing.
             return True
-        if now < self.settled_at or self.is_directory:
+        if now < self.settled_at:
             return False
+        if self.is_directory:  # Its times show a new or missing entry, once it has settled.
+            return self.has_exact_times and self.hashed_at >= self.settled_at
         if not _has_digest(read_quickly(self.path, self.size + 1), self.digest):
             return False
         self.hashed_at = now
@@ -100,7 +105,7 @@ class Snapshot:
             time.sleep(min(seconds, _TICK_SECONDS))
 
     def name_to_load(self) -> str:
-        return fixed_name(self.path, self.is_directory) or self.path
+        return fixed_name(self.path) or self.path
 
     def read(self) -> bytes:
         data, _ = read_file(self.name_to_load(), self.path)
@@ -116,20 +121,20 @@ _copies: OrderedDict[str, bytes] = OrderedDict()  # By digest, so paths with one
 
 def snapshot(path: str) -> Snapshot:
     known = _latest.get(path, _NEVER_SEEN)
-    if known.is_current():
-        return known
-    if not os.path.isdir(path):
-        return _take(path)
-
-    def take_unless_taken() -> Snapshot:
-        known = _latest.get(path, _NEVER_SEEN)
-        return known if known.is_current() else _take(path)
-
-    return single_flight(path, take_unless_taken)  # Looking over a directory can take a while.
+    return known if known.is_current() else _take(path)
 
 
 def was_readable(path: str) -> bool:
     return path in _latest
+
+
+def forget_path(path: str) -> None:
+    _latest.pop(path, None)
+
+
+def are_current(files: Files) -> bool:
+    """Whether each path still holds the same content. A `touch` is no change."""
+    return all(snapshot(path).digest == file.digest for path, file in files.items())
 
 
 def have_changed(files: Files) -> bool:
@@ -190,7 +195,7 @@ def _take(path: str) -> Snapshot:
         file.settled_at = time.monotonic() + _TICK_SECONDS
     else:
         file.hashed_at = time.monotonic()
-    remember(_latest, path, file, limit=4096)
+    remember(_latest, path, file, MAX_PATHS)
     return file
 
 
@@ -214,31 +219,17 @@ def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
 
 
 def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]:
-    """A digest of the directory's real name, and of each entry's signature.
-
-    OpenSSL reads entries during handshakes and keeps them. So a context belongs to one directory in
-    one state: never to a copy, nor to the same content after a change that was undone.
-    """
-    resolved = fixed_name(path, is_directory=True)
-    if resolved is None:
-        reason = "OpenSSL cannot be given a fixed name for the CA directory"
-        raise Unshareable(reason, f"Use a bundle file, or a plain path with no '{os.pathsep}'.")
+    """The signature is in the digest, so that an entry which is renamed into place counts."""
     directory = Snapshot(path, status)
-    state: list[object] = [resolved, directory.signature]
-    writes = [_last_write(status)]
-    for name in hashed_entries(resolved):
-        entry = resolved + os.sep + name
-        entry_status = status_of(entry)
-        if entry_status is None:  # OpenSSL passes over an entry that it cannot read.
-            continue
-        state.append((name, _signature(entry_status)))
-        writes.append(_last_write(entry_status))
-        # A write can hide from times that count whole seconds. On Windows, it leaves ctime alone.
-        if writes[-1] % 10**9 == 0 or sys.platform == "win32":
-            with suppress(BadFile):
-                state.append(digest_of(read_file(entry, entry)[0]))
-    directory.digest = "directory:" + digest_of(ascii(state).encode())
-    return directory, max(writes) / 1e9
+    try:
+        directory.entries = tuple(sorted(filter(_HASHED_NAME.fullmatch, os.listdir(path))))
+    except OSError as error:
+        raise_unless_about_a_file(error)
+        reason = "a CA directory that cannot be listed cannot be watched"
+        raise Uncacheable(reason, "Give this process permission to list it.") from None
+    state = repr((directory.signature, directory.entries))
+    directory.digest = "directory:" + digest_of(state.encode())
+    return directory, _last_write(status) / 1e9
 
 
 def _last_write(status: os.stat_result) -> int:
@@ -249,11 +240,11 @@ def _shares_its_offset(path: str) -> bool:
     """On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it."""
     if sys.platform.startswith(("linux", "win32")):
         return False
-    resolved = fixed_name(path, is_directory=False) or path
+    resolved = fixed_name(path) or path
     return resolved.startswith("/dev/fd/")
 
 
-def fixed_name(path: str, is_directory: bool) -> str | None:
+def fixed_name(path: str) -> str | None:
     """The absolute name without symlinks, or None if only `path` is sure to mean what it does.
 
     OpenSSL is given that name, so that a link which is swapped and restored during a load cannot
@@ -263,12 +254,9 @@ def fixed_name(path: str, is_directory: bool) -> str | None:
         resolved = os.path.realpath(path)
     except (FileNotFoundError, PermissionError):  # The working directory is gone or out of reach.
         return None
-    if is_directory and os.pathsep in path + resolved:  # OpenSSL would take it for a list.
-        return None
     if resolved == path:
         return resolved
-    # On Windows, OpenSSL looks into directories in the ANSI code page. pyOpenSSL uses UTF-8.
-    encoded = resolved.encode("ascii" if sys.platform == "win32" else "utf-8", "replace")
+    encoded = resolved.encode("utf-8", "replace")  # As pyOpenSSL does.
     if encoded != os.fsencode(resolved) or len(encoded) > _MAX_LENGTH:
         return None
     # The kernel follows links under /proc and /dev/fd to other files than their text names.
@@ -318,16 +306,6 @@ def read_quickly(path: str, size: int) -> bytes:
         if error.filename is None:  # A signal handler raised it.
             raise
         return b""
-
-
-def hashed_entries(directory: str) -> list[str]:
-    """The names under which OpenSSL looks for certificates and CRLs."""
-    try:
-        return sorted(filter(_HASHED_NAME.fullmatch, os.listdir(directory)))
-    except OSError as error:
-        raise_unless_about_a_file(error)
-        reason = "a CA directory that cannot be listed cannot be watched"
-        raise Uncacheable(reason, "Give this process permission to list it.") from None
 
 
 def is_refusal(error: OSError) -> bool:

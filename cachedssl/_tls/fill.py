@@ -8,30 +8,31 @@ from typing import Any, NamedTuple
 
 from .._diagnostics.counts import clock
 from .._diagnostics.events import CALoad
-from .._errors import BadFile, ContextError, TooWeak, Uncacheable
+from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, TooWeak, Unshareable
 from .._formats import blocks
-from .._patches import replaced_members
+from .._patches import replaced_members, temporarily
 from . import frozen
 from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
-from .settings import Configure, Identity, TLSSettings, system_store_paths
+from .settings import Identity, TLSSettings
 from .trust_store import TrustStore
+from .watch import Watch
 
 
 class BuiltContext(NamedTuple):
     context: ssl.SSLContext
     client_chain: list[bytes]  # As DER.
     cas: CALoad
+    watch: Watch
     ingredients: Any = None  # What a builder wants to be kept with the context.
 
 
-def fill(
-    context: ssl.SSLContext, settings: TLSSettings, files: Files, may_repair: bool
-) -> BuiltContext:
+def fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
     """Load the identity and the CAs, and then call `configure`.
 
     Where code that is not ours chose what to load, the context must hold exactly the files in its
     key. Otherwise it would be served to requests that never asked for the difference.
     """
+    context = store.context
     # The identity is first, because a half-rotated pair is retried and this load is cheap.
     try:
         client_chain = load_identity(context, settings.identity, files)
@@ -39,40 +40,24 @@ def fill(
         if settings.configure is None:
             raise
         client_chain = None  # It is tried again below: configure= may lower the security level.
-    store = TrustStore(context)
-    cas = load_cas(store, settings, files, may_repair)
-    if frozen.is_ours(context) and store.certificate_count() is not None:  # For the cache.
-        # OpenSSL finds the system store through the environment, and a wrapper may load anything.
-        trusts_the_system = settings.system_store and settings.verify_mode != ssl.CERT_NONE
-        if trusts_the_system or replaced_members(type(context).__bases__[0]):
-            store.require_exact()
+    cas = _load_cas(store, settings, files, may_repair)
+    is_wrapped = frozen.is_ours(context) and replaced_members(type(context).__bases__[0])
+    if is_wrapped and store.certificate_count() is not None:  # A wrapper may load anything.
+        store.require_exact()
     if settings.configure is not None:
-        _configure(context, settings.configure.function)
+        from .configure import run
+
+        run(store, settings.configure.function)
     if client_chain is None:
         client_chain = load_identity(context, settings.identity, files)
-    return BuiltContext(context, client_chain, cas)
+    return BuiltContext(context, client_chain, cas, store.watch)
 
 
-def _configure(context: ssl.SSLContext, configure: Configure) -> None:
-    """Call `configure`, which may not turn checks off. `verify` alone decides whether to verify."""
-    context.check_hostname = context.verify_mode != ssl.CERT_NONE  # The same on every urllib3.
-    before = context.verify_mode, context.check_hostname
-    try:
-        configure(context)
-    except OSError as error:
-        raise ContextError(f"configure= failed: {error}") from error
-    if (context.verify_mode, context.check_hostname) != before:
-        raise ValueError(
-            "configure= may not change verify_mode or check_hostname. Use the verify argument."
-        )
-
-
-def load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> CALoad:
+def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> CALoad:
     started = clock()
     result = CALoad()
     if settings.system_store:
-        store.context.load_default_certs()
-        _require_system_store(store, settings, files)
+        _load_system_store(store, settings.system_store, files)
     if settings.ca_data is not None:
         data = settings.ca_data
         text = data if isinstance(data, str) else ssl.DER_cert_to_PEM_cert(data)
@@ -84,13 +69,25 @@ def load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair:
 
             load_data(store, source, result)
         elif files[source].is_directory:
-            result.directories.append(source)
+            _load_ca_directory(store, files[source], settings)
+            result.note_directory(source, files[source].entries)
         else:
             _load_ca_file(store, files[source], may_repair, result)
-    for path in result.directories:
-        _load_ca_directory(store, files[path], settings)
     result.seconds = clock() - started
     return result
+
+
+def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) -> None:
+    """urllib3 calls load_default_certs, and so do we. For a shared context, we do its last step."""
+    if not frozen.is_ours(store.context):
+        store.context.load_default_certs()
+        return
+    calls: list[None] = []
+    with temporarily(store.context, {"set_default_verify_paths": lambda: calls.append(None)}):
+        store.context.load_default_certs(*store.purpose)
+    if not calls:
+        raise Unshareable("a patch loads CAs that cachedssl does not watch", REMOVE_THE_PATCH)
+    store.load_system_store(paths, files)
 
 
 def _load_ca_file(store: TrustStore, file: Snapshot, may_repair: bool, result: CALoad) -> None:
@@ -101,7 +98,7 @@ def _load_ca_file(store: TrustStore, file: Snapshot, may_repair: bool, result: C
     """
     data = file.read()
     if store.try_load(data, file.path, cafile=file.name_to_load()):
-        result.accepted.append((file.path, data))
+        result.note_accepted(file.path, data)
         return
     if not may_repair:
         raise BadFile(f"OpenSSL refuses {file.path}", file.path)
@@ -114,35 +111,17 @@ def _load_ca_file(store: TrustStore, file: Snapshot, may_repair: bool, result: C
 
 
 def _load_ca_directory(store: TrustStore, directory: Snapshot, settings: TLSSettings) -> None:
-    name = directory.name_to_load()
-    places = name.split(os.pathsep)  # To OpenSSL it is a list, and so it is on stock.
-    if len(places) > 1 and directory.path not in settings.ca_paths:
-        places = [name]  # In extra_ca, it means the directory that it names.
-    else:
-        store.context.load_verify_locations(capath=name)
-    if settings.extra_ca:
-        from .repaired import load_entries
-
-        for place in filter(os.path.isdir, places):
-            load_entries(store, place)
-
-
-def _require_system_store(store: TrustStore, settings: TLSSettings, files: Files) -> None:
-    """Raise if the system store that was loaded may not be the one in the key.
-
-    load_default_certs reports no failure, not even for want of a file descriptor. An empty context
-    would then be cached, and refuse every server for good.
-    """
-    error = Uncacheable("the system store did not load whole", "Check SSL_CERT_FILE.")
-    if settings.system_store != system_store_paths():
-        raise error
-    file = files[settings.system_store[0]]
-    if not file.is_sound_file:
-        return
-    data = file.read()
-    if store.certificate_count() == 0 and b"BEGIN" in data:
-        raise error
-    store.texts.append(data)
+    """A look-up passes over a subject that the context has. extra_ca hides no CA in that way."""
+    is_extra = directory.path not in settings.ca_paths
+    is_a_list = os.pathsep in directory.path  # To OpenSSL it is, and so in `verify` it is too.
+    if store.may_look_up and not (is_extra and is_a_list):
+        store.load(capath=directory.path)
+        if not settings.extra_ca:
+            return
+    places = [directory]
+    if is_a_list and not is_extra:
+        places = store.directories_in(directory.path)
+    store.load_entries(places, [] if is_extra else store.texts, bundle=b"")
 
 
 def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Files) -> list[bytes]:

@@ -7,6 +7,8 @@ import os
 import sys
 from contextlib import ExitStack, suppress
 
+from .._errors import Uncacheable
+from .._formats import blocks
 from .files import raise_unless_about_a_file, real_os
 
 _SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ, which Python names from 3.10.
@@ -28,16 +30,21 @@ def path_to(data: bytes, stack: ExitStack) -> str | None:
 
 
 def path_to_public(data: bytes, stack: ExitStack) -> str:
-    """For what is no secret, and so may pass through a private temporary file."""
-    return path_to(data, stack) or temporary_file(data, stack)
+    """For PEM of certificates and CRLs. Those may pass through a disk, but no key among them."""
+    return path_to(data, stack) or temporary_file(blocks.without_keys(data), stack)
 
 
 def temporary_file(data: bytes, stack: ExitStack) -> str:
     import tempfile
 
-    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.pem")
-    with io.BufferedWriter(io.FileIO(path, "w")) as file:
-        file.write(data)
+    try:
+        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.pem")
+        with io.BufferedWriter(io.FileIO(path, "w")) as file:
+            file.write(data)
+    except OSError as error:
+        if error.errno is None:  # A signal handler raised it.
+            raise
+        raise Uncacheable("no temporary file can be written", "Set TMPDIR.") from error
     return path
 
 

@@ -1,18 +1,16 @@
-"""Loads CAs that do not come as a file which OpenSSL accepts, and directories beside extra_ca."""
+"""Loads CAs that do not come as a file which OpenSSL accepts."""
 
 from __future__ import annotations
 
-import itertools
-import os
 import ssl
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from .._diagnostics.events import CALoad
 from .._errors import BadFile
 from .._formats import blocks, cas, der
-from .._formats.pem import Unreadable, unbase64
+from .._formats.pem import Unreadable
 from .._formats.reader import Item
-from .files import MAX_BYTES, hashed_entries, read_file
+from .files import MAX_BYTES
 from .memory import path_to, path_to_public
 from .trust_store import TrustStore
 
@@ -27,7 +25,7 @@ def load_data(store: TrustStore, data: bytes, result: CALoad) -> None:
         with ExitStack() as stack:
             path = _path_to(data, stack)
             if path is not None and store.try_load(data, cafile=path):
-                result.accepted.append((_DATA, data))
+                result.note_accepted(_DATA, data)
                 return
     load_repaired(store, data, _DATA)
 
@@ -66,36 +64,3 @@ def require_valid(certificates: list[Item]) -> None:
 
 def _bad(name: str, cause: object) -> BadFile:
     return BadFile(f"Cannot use {name} as a CA bundle: {cause}", name)
-
-
-def load_entries(store: TrustStore, directory: str) -> None:
-    """Load the certificates that OpenSSL's own look-up would find there, and no others.
-
-    OpenSSL looks in a directory only for a subject that it has not found elsewhere, so a root in
-    extra_ca would hide the directory's root with the same subject.
-    """
-    names = set(hashed_entries(directory))
-    for subject in sorted({name[:8] for name in names}):
-        for number in itertools.count():  # OpenSSL stops at the first gap or unreadable entry.
-            name = f"{subject}.{number}"
-            if name not in names:
-                break
-            if not _load_entry(store, os.path.join(directory, name), subject):
-                break
-
-
-def _load_entry(store: TrustStore, path: str, subject: str) -> bool:
-    with suppress(BadFile, ValueError):
-        data = read_file(path, path)[0]
-        found = [
-            (block.label, unbase64(block.body.decode()))
-            for block in blocks.taken_from(data)
-            if block.is_closed and block.label in blocks.CERTIFICATE_LABELS
-        ]
-        wanted = [(label, each) for label, each in found if der.subject_hash(each) == subject]
-        if len(wanted) == data.count(b"-----BEGIN"):
-            return store.try_load(data, path, cafile=path)
-        if all(label not in blocks.RESTRICTION_LABELS for label, _ in wanted):  # cadata drops them.
-            texts = [der.to_pem("CERTIFICATE", each) for _, each in wanted]
-            return bool(found) and all(store.try_load(pem, cadata=pem.decode()) for pem in texts)
-    return False

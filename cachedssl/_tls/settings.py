@@ -18,6 +18,12 @@ Source = Union[str, bytes]  # A path is str, and data is bytes.
 _CERTIFICATE_FILE = (
     r"(?i)[][\w ./\\~$%{}()&+,'#:=*-]{0,255}(?<!=)\.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)"
 )
+# Printable, with no long name in it, and neither PEM nor base64 of DER.
+_ORDINARY_PATH = r"(?!.*-----|\W*M[A-Za-z0-9+/]{59})([^/\\]{0,48}[/\\]){0,48}[^/\\]{0,48}"
+_A_PATH_WAS_EXPECTED = (
+    "A path was expected. Give a certificate or key itself as cert=cachedssl.ClientCert(...), "
+    "and CAs as extra_ca="
+)
 _WRAPPING = " \t\r\n\"'"  # What a .env file or a secret store leaves around a value.
 
 
@@ -94,24 +100,37 @@ class TLSSettings(NamedTuple):
             raise Uncacheable("Windows' certificate store cannot be watched", "Name a CA bundle.")
         return self._replace(system_store=system_store_paths())
 
+    def is_only_a_directory(self) -> bool:
+        """Whether a context for these costs next to nothing, since it has no bundle to parse."""
+        if len(self.ca_paths) != 1 or self.extra_ca or self.ca_data:
+            return False
+        if self.identity is not None and self.identity.is_any_format:  # It may have to decrypt.
+            return False
+        return snapshot(self.ca_paths[0]).is_directory
+
     def snapshots(self) -> Files:
         files = {path: snapshot(path) for path in self.system_store}
         for source, role in self._sources():
             if isinstance(source, str):
                 files[source] = snapshot(source)
                 if isinstance(files[source].problem, MissingFile):
-                    name = self._name_of_missing(source)
-                    raise MissingFile(f"Could not find {role}, invalid path: {name}", source)
+                    raise self._missing(source, role)
         return files
 
-    def _name_of_missing(self, path: str) -> str:
-        if path in self.extra_ca:
-            return quoted(path)
-        if self.identity is None or not self.identity.is_any_format or path in self.ca_paths:
-            return path  # As on stock.
-        if path == self.identity.key and not may_be_shown(path):
-            return f"{quoted(path)}. A password goes in password="
-        return quoted(path)
+    def refuse_secrets_as_paths(self) -> None:
+        """For a request that is left to stock, whose error would quote the string in full."""
+        for source, role in self._sources():
+            if isinstance(source, str) and not _is_ordinary_path(source):
+                raise OSError(str(self._missing(source, role)))
+
+    def _missing(self, path: str, role: str) -> MissingFile:
+        is_in_a_client_cert = self.identity and self.identity.is_any_format
+        name = quoted(path)
+        if path in self.ca_paths or not (path in self.extra_ca or is_in_a_client_cert):
+            name = path if _is_ordinary_path(path) else f"{name}. {_A_PATH_WAS_EXPECTED}"
+        elif self.identity and path == self.identity.key and not may_be_shown(path):
+            name += ". A password goes in password="
+        return MissingFile(f"Could not find {role}, invalid path: {name}", path)
 
     def _sources(self) -> list[tuple[Source | None, str]]:
         """Each source, with what stock requests calls it when it is missing."""
@@ -171,6 +190,11 @@ def may_be_shown(text: str) -> bool:
     bare = text.strip(_WRAPPING)
     exists = any(map(os.path.lexists, {text, bare}))
     return exists or bool(re.fullmatch(_CERTIFICATE_FILE, bare))
+
+
+def _is_ordinary_path(text: str) -> bool:
+    """For `verify` and a plain `cert`, where nobody puts a password, but some put a key."""
+    return bool(text.isprintable() and re.fullmatch(_ORDINARY_PATH, text)) or may_be_shown(text)
 
 
 def _name_of(source: Source) -> str:

@@ -12,6 +12,7 @@ import requests
 import requests_unixsocket
 import spnego
 from cachecontrol import CacheControlAdapter
+from requests_cache import CacheMixin
 from requests_ntlm import HttpNtlmAuth
 from requests_pkcs12 import Pkcs12Adapter
 from requests_toolbelt.adapters.fingerprint import FingerprintAdapter
@@ -23,7 +24,7 @@ from requests_toolbelt.adapters.ssl import SSLAdapter
 import cachedssl
 
 from ..servers import Origin
-from ..support import as_pkcs12, fingerprint, mounted, trusts
+from ..support import as_pkcs12, fingerprint, mounted, pem, trusts
 
 
 class Both(CacheControlAdapter, cachedssl.CachedSSLAdapter):
@@ -138,3 +139,17 @@ def test_a_real_ntlm_handshake_completes_and_is_not_lent(
         seen = session.get(url, verify=bundle, auth=HttpNtlmAuth("CORP\\alice", "sesame")).json()
         assert seen["user"] == "CORP\\alice"
         assert requests.get(url, verify=bundle).status_code == 401
+
+
+def test_a_mixin_that_reads_the_signature_passes_every_keyword_on(serve, other_server, ca):
+    class Caching(CacheMixin, cachedssl.Session):
+        pass
+
+    def tls_1_3(context):
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+
+    with Caching(backend="memory", configure=tls_1_3, extra_ca=pem(ca), max_retries=3) as session:
+        assert session.get_adapter("https://").max_retries.total == 3
+        assert trusts(session, serve().url)
+        assert not trusts(session, serve(maximum_version=ssl.TLSVersion.TLSv1_2).url)
+        assert not trusts(session, other_server.url)

@@ -53,6 +53,13 @@ def test_paced_clients_make_one_request_in_each_round_on_one_connection(tmp_path
     assert counts == [(2, 1)] * 9
 
 
+def test_a_full_cache_still_saves_loads(tmp_path):
+    (workload,) = benchmark(tmp_path, "full-cache", "--rounds=1", "--seconds=0.5")["workloads"]
+    stock, cached = workload["rows"]
+    assert stock["loads"] == 70 + stock["requests"]
+    assert 70 <= cached["loads"] < 70 + cached["requests"]
+
+
 def test_an_own_context_and_the_slow_relay(tmp_path):
     ciphers, scraper = benchmark(tmp_path, "ciphers", "scraper", "--rounds=1", "--seconds=0.05")[
         "workloads"

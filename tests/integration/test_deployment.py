@@ -104,7 +104,7 @@ def redis_url(tmp_path):
 
 
 def command(name):
-    return row("deployment.md", name).split()
+    return row("deployment.md", name)[0].split()
 
 
 def said(log):

@@ -2,12 +2,11 @@
 
 import asyncio
 import re
-import smtplib
-import socketserver
 import ssl
 import threading
 
 import aiohttp
+import certifi
 import httpx
 import pytest
 import stripe
@@ -17,7 +16,7 @@ import websockets.sync.server
 import cachedssl
 
 from ..manual import ROOT, examples, row
-from ..support import as_pkcs12, der, run_python
+from ..support import der, outcome, pem, run_python, without_alt_names
 
 RECIPES = [*examples(ROOT / "README.md"), *examples(ROOT / "docs" / "recipes.md")]
 
@@ -42,7 +41,7 @@ def test_recipe(recipe, serve, proxy, other_server, ca, bundle, identity, write)
         for shown, real in places.items():
             source = source.replace(shown, real)
         assert "example.com" not in source
-        system_store = bundle if "load_default_certs" in recipe else ""
+        system_store = bundle if re.search("load_default_certs|SSL_CERT_FILE", recipe) else ""
         check = "assert (getattr(response, 'status_code', None) or response.status) == 200"
         run_python(f"{source}\n{check}", SSL_CERT_FILE=system_store)
 
@@ -58,89 +57,140 @@ def test_recipe(recipe, serve, proxy, other_server, ca, bundle, identity, write)
         run(other_server)
 
 
-class Mail(socketserver.StreamRequestHandler):
-    def handle(self):
-        self.wfile.write(b"220 ready\r\n")
-        self.rfile.readline()
-        self.wfile.write(b"250 %r\r\n" % self.request.selected_alpn_protocol())
+@pytest.mark.parametrize("extra_ca", [False, True])
+def test_the_legacy_recipe_works_beside_extra_ca(extra_ca, serve, other_server, bundle, other_ca):
+    server = serve(maximum_version=ssl.TLSVersion.TLSv1_2)
+    server.context.set_ciphers("ECDHE-ECDSA-AES128-SHA")
+    (recipe,) = (each for each in RECIPES if "legacy" in each)
+    if extra_ca:
+        recipe = recipe.replace("Session()", f"Session(extra_ca={pem(other_ca)!r})")
+    recipe = recipe.replace("/etc/tls/ca.crt", bundle)
+    exec(recipe.replace("https://old.example.com", server.url), {})
+    assert len(server.log) == 1
+    assert (
+        outcome(exec, recipe.replace("https://old.example.com", other_server.url), {}) == "SSLError"
+    )
 
 
-def no_alpn(context):
-    context.set_alpn_protocols([])
+# Each function below connects once: by the recipe if it is given one, or else as its library would.
 
 
-def one_line(name, **names):
-    libraries = [aiohttp, httpx, smtplib, stripe, websockets, cachedssl]
-    names.update({each.__name__: each for each in libraries}, no_alpn=no_alpn, key="sk_test_dummy")
-    return eval(row("recipes.md", name), {**names, "context": cachedssl.get_context()})
-
-
-async def with_aiohttp(server, **_):
-    async with one_line("aiohttp") as session, session.get(server.url) as response:
-        assert response.status == 200
-
-
-async def with_websockets(server, **_):
+async def with_websockets(server, recipe):
     with websockets.sync.server.serve(
         lambda peer: peer.send("hello"), "127.0.0.1", 0, ssl=server.context
     ) as echo:
         threading.Thread(target=echo.serve_forever, daemon=True).start()
-        url = f"wss://127.0.0.1:{echo.socket.getsockname()[1]}"
-        async with one_line("websockets", url=url) as connection:
+        url = f"wss://localhost:{echo.socket.getsockname()[1]}"
+        async with recipe(url=url) if recipe else websockets.connect(url) as connection:
             assert await connection.recv() == "hello"
 
 
-async def with_smtplib(server, **_):
-    server.RequestHandlerClass = Mail
-    smtp = one_line("smtplib", host="localhost", port=server.port)
-    assert smtp.noop() == (250, b"None")
-    smtp.close()
-
-
-def at(server, client):
+def stripe_client(server, recipe):
+    client = recipe() if recipe else stripe.StripeClient("sk_test_dummy")
     client._requestor._options.base_addresses["api"] = server.url
     client._requestor._options.max_network_retries = 0
     return client
 
 
-async def with_stripe(server, **_):
-    assert at(server, one_line("stripe")).raw_request("get", "/v1/balance").code == 200
+async def with_stripe(server, recipe):
+    assert stripe_client(server, recipe).raw_request("get", "/v1/balance").code == 200
 
 
-async def with_async_stripe(server, **_):
-    client = at(server, one_line("stripe, async"))
+async def with_async_stripe(server, recipe):
+    client = stripe_client(server, recipe)
     try:
         assert (await client.raw_request_async("get", "/v1/balance")).code == 200
     finally:
         await client._requestor._client.close_async()
 
 
-async def with_httpx(server, path):
-    with one_line("httpx, with a `ClientCert`", path=path, password="sesame") as client:
-        assert client.get(server.url).json()["client"] == "alice"
+def one_line(name):
+    line, context = row("recipes.md", name)
+    names = {each.__name__: each for each in (aiohttp, ssl, stripe, websockets)}
+    if context != "install()":
+        names["context"] = eval(context, names)
+    return lambda **more: eval(line, {**names, **more, "key": "sk_test_dummy"})
+
+
+@pytest.fixture
+def servers(server, other_server, serve, ca, leaf):
+    """Of `ca`, of `other_ca`, for another host, and one that names no host but by common name."""
+    common = ca.issue_cert("localhost", common_name="localhost")
+    wrong = serve(ca.issue_cert("elsewhere.test"))
+    return server, other_server, wrong, serve(without_alt_names(ca, common))
+
+
+@pytest.fixture(params=["SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"])
+def variable(request, ca, bundle, hashed, monkeypatch):
+    monkeypatch.setenv(request.param, hashed(ca) if "DIR" in request.param else bundle)
+    return request.param
+
+
+def is_accepted(action):
+    try:
+        action()
+    except Exception as error:
+        assert re.search("CERTIFICATE_VERIFY_FAILED|Certificate", f"{error} {error.__cause__}")
+        return False
+    return True
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")  # asyncio closes TLS after the loop ends.
 @pytest.mark.parametrize(
-    "use",
+    ("name", "use"),
     [
-        with_aiohttp,
-        with_websockets,
-        with_smtplib,
-        with_stripe,
-        with_async_stripe,
-        with_httpx,
+        ("websockets", with_websockets),
+        ("stripe", with_stripe),
+        ("stripe, async", with_async_stripe),
     ],
 )
-def test_one_line_recipe(use, server, other_server, client_ca, bundle, write, loads, monkeypatch):
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", bundle)
-    monkeypatch.setattr(stripe, "ca_bundle_path", bundle)
-    path = write(as_pkcs12(client_ca.issue_cert("alice")))
+def test_a_recipe_gives_its_librarys_own_verdicts(
+    name, use, variable, servers, other_bundle, loads, monkeypatch
+):
+    def verdicts(recipe):
+        return [is_accepted(lambda s=each: asyncio.run(use(s, recipe))) for each in servers]
+
+    monkeypatch.setattr(stripe, "ca_bundle_path", other_bundle)
+    plain = verdicts(None)
+    is_stripe = "stripe" in name
+    assert plain[:3] == [not is_stripe and variable != "REQUESTS_CA_BUNDLE", is_stripe, False]
     cachedssl.install()
-    asyncio.run(use(server, path=path))
     loads.clear()
-    for _ in range(2):
-        asyncio.run(use(server, path=path))
-    with pytest.raises(Exception, match=r"CERTIFICATE_VERIFY_FAILED|Certificate"):
-        asyncio.run(use(other_server, path=path))
-    assert loads == []
+    assert verdicts(one_line(name)) == plain
+    assert len(loads) == 1
+
+
+def test_the_httpx_recipe_gives_httpxs_own_verdicts(
+    variable, servers, other_bundle, identity, monkeypatch
+):
+    (recipe,) = (each for each in RECIPES if "httpx" in each and "ClientCert" in each)
+    for shown, real in zip(("/etc/tls/tls.crt", "/etc/tls/tls.key"), identity("alice")):
+        recipe = recipe.replace(shown, real)
+    monkeypatch.setattr(certifi, "where", lambda: other_bundle)
+    plain = [is_accepted(lambda s=each: httpx.get(s.url)) for each in servers]
+    is_named = variable != "REQUESTS_CA_BUNDLE"
+    assert plain == [is_named, not is_named, False, is_named]
+    for server, verdict in zip(servers, plain):
+        source = recipe.replace("https://api.example.com", server.url)
+        assert is_accepted(lambda text=source: exec(text, {})) == verdict
+        assert not verdict or server.log[-1]["client"] == "alice"
+
+
+def test_aiohttp_needs_no_recipe(script, bundle):
+    result = script(
+        """
+        import asyncio, aiohttp
+        count_loads()
+        async def status(url):
+            try:
+                async with aiohttp.ClientSession() as session, session.get(url) as response:
+                    return response.status
+            except aiohttp.ClientSSLError:
+                return "refused"
+        import ssl
+        ssl.SSLContext.set_default_verify_paths = loads.append
+        print([asyncio.run(status(url)) for url in (URL, URL, OTHER_URL)], loads)
+        """,
+        SSL_CERT_FILE=bundle,
+    )
+    assert result.stdout == "[200, 200, 'refused'] []\n"

@@ -1,0 +1,106 @@
+"""Calls a configure= function, and watches each file that it loads."""
+
+from __future__ import annotations
+
+import os
+import ssl
+import sys
+from contextlib import contextmanager
+from typing import Any, Iterator
+
+from .._errors import BadFile, ContextError, Unshareable
+from .._patches import temporarily
+from . import frozen
+from .files import snapshot
+from .settings import Configure, system_store_paths
+from .trust_store import TrustStore
+
+# The methods that load a client's files. load_default_certs calls the first two.
+_LOADERS = ("load_verify_locations", "set_default_verify_paths", "load_cert_chain")
+_DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
+
+
+def run(store: TrustStore, configure: Configure) -> None:
+    """`configure` may not turn checks off. `verify` alone decides whether to verify."""
+    context, loaders = store.context, _Loaders(store)
+    context.check_hostname = context.verify_mode != ssl.CERT_NONE  # The same on every urllib3.
+    before = context.verify_mode, context.check_hostname
+    try:
+        with temporarily(context, {name: getattr(loaders, name) for name in _LOADERS}):
+            configure(context)
+    except OSError as error:
+        raise BadFile(f"configure= failed: {error}", *store.watch.files) from error
+    loaders.note_unseen_loads()
+    if loaders.obstacle is not None:
+        raise loaders.obstacle
+    if (context.verify_mode, context.check_hostname) != before:
+        raise ValueError(
+            "configure= may not change verify_mode or check_hostname. Use the verify argument."
+        )
+    # A file that is gone by now was a temporary one. It counts as changed only if it comes back.
+    for path, now in [(path, snapshot(path)) for path in store.watch.files]:
+        if now.signature is None:
+            store.watch.files[path] = now
+            if path.startswith(_DESCRIPTORS):  # Its number will be given to an unrelated file.
+                del store.watch.files[path]
+
+
+class _Loaders:
+    """What `configure` finds in place of the context's own methods."""
+
+    obstacle: ContextError | None = None  # It is raised afterwards, where nobody can swallow it.
+
+    def __init__(self, store: TrustStore) -> None:
+        self._store = store
+        self._own = {name: getattr(store.context, name) for name in _LOADERS}
+        self._is_shared = frozen.is_ours(store.context)
+        self._count = store.certificate_count()
+
+    def note_unseen_loads(self) -> None:
+        """A call such as ssl.SSLContext.load_verify_locations(context, path) passes us by."""
+        if self._is_shared and self._count != self._store.certificate_count():
+            reason = "configure= loads CAs from a place that cachedssl cannot see"
+            self.obstacle = Unshareable(reason, "Call the context's own methods.")
+
+    @contextmanager
+    def _loading_cas(self) -> Iterator[None]:
+        self.note_unseen_loads()
+        try:
+            yield
+        except ContextError as error:
+            self.obstacle = error
+        finally:
+            self._count = self._store.certificate_count()
+
+    def _watched(self, path: Any) -> Any:
+        """The name under which OpenSSL gets it."""
+        if path is None:
+            return None
+        return self._store.watch.add_file(os.fsdecode(path)).name_to_load()
+
+    def load_verify_locations(
+        self, cafile: Any = None, capath: Any = None, cadata: Any = None
+    ) -> None:
+        store, load = self._store, self._own["load_verify_locations"]
+        with self._loading_cas():
+            directories = [] if capath is None else store.directories_in(os.fsdecode(capath))
+            if not (directories and self._is_shared):
+                load(self._watched(cafile), capath, cadata)
+                return
+            if cafile or cadata:
+                load(self._watched(cafile), None, cadata)
+            store.load_entries(directories, store.texts, bundle=b"")
+
+    def set_default_verify_paths(self) -> None:
+        with self._loading_cas():
+            paths = self._store.watch.system_store = system_store_paths()
+            files = {path: self._store.watch.add_file(path) for path in paths}
+            if not self._is_shared:
+                self._own["set_default_verify_paths"]()
+            elif sys.platform == "win32":
+                raise Unshareable("Windows' certificate store cannot be watched", "Use extra_ca.")
+            else:
+                self._store.load_system_store(paths, files)
+
+    def load_cert_chain(self, certfile: Any, keyfile: Any = None, password: Any = None) -> None:
+        self._own["load_cert_chain"](self._watched(certfile), self._watched(keyfile), password)

@@ -1,0 +1,58 @@
+"""The files that a context holds besides those that its settings name.
+
+They become known only while it is built, so they cannot be in its cache key. They are checked each
+time that the context is used instead.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .files import Files, Snapshot, are_current, have_changed, snapshot, status_of
+from .settings import system_store_paths
+
+
+class Watch:
+    def __init__(self) -> None:
+        self.files: Files = {}  # What configure= has loaded.
+        self.system_store: tuple[str, ...] = ()  # Where that was, if configure= has loaded it.
+        self.entries: dict[str, object] = {}  # The state of each entry of a directory, by its path.
+
+    def add_file(self, path: str) -> Snapshot:
+        """Call this before the load. If the same path is loaded twice, the first look stands."""
+        file = self.files.setdefault(path, snapshot(path))
+        if file.problem is not None and file.problem.__cause__:  # No descriptor is free.
+            raise file.problem
+        file.wait_until_settled()
+        return file
+
+    def add_entry(self, directory: Snapshot, name: str) -> str:
+        path = os.path.join(directory.path, name)
+        self.entries[path] = _state_of(path)
+        return path
+
+    def are_files_current(self) -> bool:
+        """Every request asks this of an open connection, as it does for its own `verify`."""
+        if self.system_store and self.system_store != system_store_paths():
+            return False
+        return not self.files or are_current(self.files)
+
+    def is_current(self) -> bool:
+        """A new or borrowed connection also looks at the entries, which may be many."""
+        for path, state in self.entries.items():
+            if _state_of(path) != state:
+                return False
+        return self.are_files_current()
+
+    def has_changed(self) -> bool:
+        """It is called after a load. Content that was swapped and put back is a change."""
+        return have_changed(self.files) or not self.is_current()
+
+
+def _state_of(path: str) -> object:
+    """Its signature, or its digest where timestamps can hide a write."""
+    entry = Snapshot(path, status_of(path))
+    return entry.signature if entry.has_exact_times else snapshot(path).digest
+
+
+NOTHING = Watch()  # Never written to.

@@ -106,6 +106,7 @@ def test_requests_that_is_no_longer_in_sys_modules(launch, bundle):
         with mock.patch.dict(sys.modules):
             exec({FETCH!r})
             requests.adapters.DEFAULT_CA_BUNDLE_PATH = os.environ.pop("REQUESTS_CA_BUNDLE")
+            requests.adapters._preloaded_ssl_context = None
         print(fetch())
         requests.get(os.environ["OTHER_URL"])
         """,

@@ -68,6 +68,9 @@ def test_an_identity_does_not_stick_to_the_default_bundle(
     client, server, bundle, identity, monkeypatch
 ):
     monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", bundle)
+    if hasattr(requests.adapters, "_preloaded_ssl_context"):
+        preloaded = ssl.create_default_context(cafile=bundle)
+        monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", preloaded)
     assert client.get(server.url, cert=identity("alice")).json()["client"] == "alice"
     assert client.get(server.url).json()["client"] is None
     server.hang_up()

@@ -370,12 +370,13 @@ def test_a_look_up_that_a_rotation_overtakes_leaves_no_context_behind(
 
     old = cachedssl.get_context(bundle)
     assert trusts(session, server.url, verify=bundle)
+    count = cachedssl.cache_info().currsize
     with monkeypatch.context() as patch:
         patch.setattr(_cache, "require_readable", another_thread_sees_a_rotation)
         with cachedssl.Session() as overtaken:
             assert trusts(overtaken, server.url, verify=bundle)
     assert not trusts(session, server.url, verify=bundle)
-    assert cachedssl.cache_info().currsize == 1
+    assert cachedssl.cache_info().currsize == count
     assert cachedssl.get_context(bundle) is not old
 
 

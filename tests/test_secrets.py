@@ -14,7 +14,7 @@ from requests.adapters import HTTPAdapter
 import cachedssl
 from cachedssl import ClientCert
 
-from .support import as_pkcs12, in_manager, mounted, pem
+from .support import as_pkcs12, block, in_manager, mounted, pem
 
 
 def base64_of(data):
@@ -171,8 +171,17 @@ PLAIN_SECRETS = {
 }
 
 
+def test_no_line_of_a_key_passes_for_a_plain_path():
+    rng = random.Random(0)
+    for _ in range(500):
+        line = base64_of(rng.getrandbits(384).to_bytes(48, "big"))
+        with pytest.raises(OSError, match="not shown"):
+            cachedssl.get_context(line)
+
+
 @pytest.mark.parametrize("way", ["adapter", "install", "plain HTTP", "an adapter's own TLS"])
-def test_a_key_given_as_cert_or_verify_is_not_shown(way, leaf, bundle, server, caplog):
+def test_a_key_given_as_cert_or_verify_is_not_shown(way, bundle, server, caplog):
+    key = block("PRIVATE KEY", random.Random(0).getrandbits(1104).to_bytes(138, "big"))
     caplog.set_level(logging.DEBUG)
     base = HTTPAdapter if way == "install" else cachedssl.CachedSSLAdapter
     adapter = in_manager(base, assert_hostname=False)() if "own" in way else base()
@@ -182,7 +191,7 @@ def test_a_key_given_as_cert_or_verify_is_not_shown(way, leaf, bundle, server, c
         for name, form in PLAIN_SECRETS.items():
             if name in ("padding and a suffix", "a suffix and a newline", "hex with spaces"):
                 continue  # These hold a few bytes of a key, and are as short as a file's name.
-            secret = form(leaf.private_key_pem.bytes())
+            secret = form(key)
             places = [{"cert": secret}, {"cert": (bundle, secret)}, {"verify": secret}]
             for arguments in places[: 2 if way == "plain HTTP" else 3]:
                 with pytest.raises(OSError, match=r"path was expected.*ClientCert") as raised:
@@ -195,7 +204,7 @@ def test_a_key_given_as_cert_or_verify_is_not_shown(way, leaf, bundle, server, c
 
 @pytest.mark.parametrize(
     "path",
-    ["client", "/run/secrets/tls", "/home/alice/projects/company/service/config/production/client"],
+    ["client", "/run/secrets/tls", "/Users/Alice/Projects/Company2024/Service/config/TLS/client"],
 )
 def test_an_ordinary_missing_path_is_named_as_on_stock(path, both, server, bundle):
     for arguments in ({"cert": path}, {"cert": (bundle, path)}, {"verify": path}):

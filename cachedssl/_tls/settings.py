@@ -18,8 +18,9 @@ Source = Union[str, bytes]  # A path is str, and data is bytes.
 _CERTIFICATE_FILE = (
     r"(?i)[][\w ./\\~$%{}()&+,'#:=*-]{0,255}(?<!=)\.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)"
 )
-# Printable, with no long name in it, and neither PEM nor base64 of DER.
-_ORDINARY_PATH = r"(?!.*-----|\W*M[A-Za-z0-9+/]{59})([^/\\]{0,48}[/\\]){0,48}[^/\\]{0,48}"
+_SHORT_NAMES = r"([^/\\]{0,48}[/\\]){0,48}[^/\\]{0,48}"
+# Base64 has slashes too, but hardly ever a word between two of them.
+_BASE64_KEY = r"(?!(.*/)?[A-Z]?[a-z]{3,}/).*[A-Za-z0-9+/]{43}"
 _A_PATH_WAS_EXPECTED = (
     "A path was expected. Give a certificate or key itself as cert=cachedssl.ClientCert(...), "
     "and CAs as extra_ca="
@@ -194,7 +195,10 @@ def may_be_shown(text: str) -> bool:
 
 def _is_ordinary_path(text: str) -> bool:
     """For `verify` and a plain `cert`, where nobody puts a password, but some put a key."""
-    return bool(text.isprintable() and re.fullmatch(_ORDINARY_PATH, text)) or may_be_shown(text)
+    if may_be_shown(text):
+        return True
+    is_like_a_path = text.isprintable() and re.fullmatch(_SHORT_NAMES, text)
+    return bool(is_like_a_path) and "-----" not in text and not re.match(_BASE64_KEY, text)
 
 
 def _name_of(source: Source) -> str:

@@ -116,10 +116,13 @@ def test_a_variable_that_changes_under_the_library_poisons_nothing(
 
 def test_the_default_trust_loads_once(library, loads):
     with cachedssl.install(other_clients=True):
-        contexts = [library.HTTPTransport()._pool._ssl_context for _ in range(3)]
-    assert len(loads) == 1
+        context = library.HTTPTransport()._pool._ssl_context
+        first = list(loads)  # For httpx2: the file, and any CAs that only its directory has.
+        for _ in range(2):
+            library.HTTPTransport()
+    assert loads == first == list(dict.fromkeys(first))
     plain = library.HTTPTransport()._pool._ssl_context
-    assert contexts[0].cert_store_stats() == plain.cert_store_stats()
+    assert set(context.get_ca_certs(True)) >= set(plain.get_ca_certs(True)) != set()
 
 
 @pytest.mark.parametrize("library", ["httpx"], indirect=True)

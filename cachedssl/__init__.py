@@ -1,11 +1,8 @@
 """Load each CA bundle once in requests, without changing who is trusted."""
 
-import sys as _sys
-
-from ._imports import forget_unloaded_modules as _forget_unloaded_modules
-
 __version__ = "0.4.0"
 __all__ = [
+    "CacheInfo",
     "CachedSSLAdapter",
     "ClientCert",
     "ContextCache",
@@ -21,42 +18,29 @@ __all__ = [
     "warm_up",
 ]
 
-_NAMES = {
-    "cachedssl._adapter": ("CachedSSLAdapter", "Session"),
-    "cachedssl._context": ("cache_clear", "cache_info", "get_context", "warm_up"),
-    "cachedssl._install": ("install", "is_installed", "uninstall"),
-    "cachedssl._options": ("ClientCert",),
-    "cachedssl._report": ("Report", "report"),
-    "cachedssl._tls.cache": ("ContextCache",),
-}
-_MODULES = {name: module for module, names in _NAMES.items() for name in names}
-_used: "set[str]" = set()
-
-TYPE_CHECKING = False  # Importing typing for this would slow down `python -m cachedssl`.
+TYPE_CHECKING: bool = False  # Without the annotation, Jedi takes the next branch for dead code.
 if TYPE_CHECKING:
     from ._adapter import CachedSSLAdapter, Session
     from ._context import cache_clear, cache_info, get_context, warm_up
     from ._install import install, is_installed, uninstall
     from ._options import ClientCert
     from ._report import Report, report
-    from ._tls.cache import ContextCache
+    from ._tls.cache import CacheInfo, ContextCache
 else:
     # gevent has to patch ssl before anything imports it, and sorted imports put cachedssl above
     # gevent and grequests. So nothing is imported until a name is used.
     # Nor is a value kept here: pyfakefs unloads the modules that were imported under its fakes.
     def __getattr__(name: str) -> object:
-        if name not in _MODULES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        if name not in _used or _MODULES[name] not in _sys.modules:
-            if _MODULES[name] != "cachedssl._report":
-                __import__("requests.adapters")  # Under the launcher, its import starts ours.
-            _forget_unloaded_modules()
-            __import__(_MODULES[name])
-            _used.add(name)
-        return getattr(_sys.modules[_MODULES[name]], name)
+        if name in ("Report", "report"):  # These two need no requests.
+            from ._report import Report, report
+
+            return Report if name == "Report" else report
+
+        from ._api import find
+
+        return find(name)
 
     def __dir__() -> list:
         return sorted({*globals(), *__all__})
-
-
-del TYPE_CHECKING

@@ -14,13 +14,16 @@ from requests.adapters import DEFAULT_POOLBLOCK, DEFAULT_POOLSIZE, DEFAULT_RETRI
 
 from . import _compat
 from ._compat import HTTPSConnectionPool
-from ._errors import cannot_apply
-from ._install import binder_for
+from ._diagnostics import events
+from ._errors import Uncacheable, cannot_apply
+from ._imports import PACKAGE
+from ._install import binder_for, is_installed
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ClientCert, ExtraCA, Options, check_options
 from ._patches import defined_class, mix_in
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import Cert, Verify
+from ._switch import is_disabled
 from ._tls.cache import ContextCache
 from ._tls.settings import Configure
 
@@ -65,7 +68,7 @@ class CachedSSLAdapter(HTTPAdapter):
     :param max_age: Seconds after which a connection is not lent again.
     """
 
-    __module__ = "cachedssl"  # Pickles name the public path.
+    __module__ = PACKAGE  # Pickles name the public path.
     _cachedssl_binder = binder_for(Options(), __name__)
 
     @_noting_what_was_given
@@ -186,7 +189,7 @@ def _proof(adapter: CachedSSLAdapter, cert: object) -> object:
 class Session(_RequestsSession):
     """A requests.Session with a CachedSSLAdapter mounted. The keywords are the adapter's."""
 
-    __module__ = "cachedssl"
+    __module__ = PACKAGE
     __attrs__ = [*_RequestsSession.__attrs__, "_cachedssl_given"]  # noqa: RUF012  What is pickled.
     _cachedssl_given: tuple[str, ...] = ()  # It has "configure" if the Session was made with that.
 
@@ -231,6 +234,10 @@ class Session(_RequestsSession):
         if not isinstance(adapter, HTTPAdapter) or url[:5].lower() != "https":
             return adapter
         binder = getattr(adapter, "_cachedssl_binder", None)
+        if binder is None and not (is_installed() or is_disabled()):
+            reason = "an adapter that was mounted on a cachedssl.Session has replaced cachedssl's"
+            remedy = "Call install(), or mount a class Both(ThatAdapter, CachedSSLAdapter)."
+            events.not_cached(Uncacheable(reason, remedy), type(adapter))
         if "configure" in self._cachedssl_given and not (binder and binder.options.configure):
             reason = f"the {type(adapter).__name__} that was mounted later lacks it"
             fix = "Mount a CachedSSLAdapter(configure=...), or give Session its arguments."

@@ -296,11 +296,6 @@ def host_of(pool: object) -> str:
     return _read(pool, "host") or ""
 
 
-def context_of(pool: object) -> object:
-    arguments = _read(pool, "conn_kw")
-    return arguments.get("ssl_context") if isinstance(arguments, dict) else None
-
-
 def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
     """A TLS setting of the pool's that did not come from `verify` and `cert`."""
     settings = {**vars(pool), **pool.conn_kw}
@@ -360,7 +355,7 @@ def own_pool_getter(adapter: HTTPAdapter) -> str | None:
     return None if module_of(_read(adapter, name)) == "requests.adapters" else name
 
 
-def manager_of(adapter: HTTPAdapter) -> object:
+def manager_of(adapter: object) -> object:
     return _read(adapter, "poolmanager")  # A subclass need not make one.
 
 

@@ -9,13 +9,13 @@ from typing import Iterator
 
 import requests
 
+from . import _switch
 from ._connection.choose import Urllib3Builder, builder_for, require_shareable, stock_environment
-from ._diagnostics import counts, events
+from ._diagnostics import events
 from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
 from ._install import cache_in_force, close_shared_connections
 from ._options import ExtraCA, Options, check_options
 from ._request.verify import Cert, Verify, settings_for
-from ._switch import is_disabled
 from ._tls.cache import CacheInfo, ContextCache, default_cache
 from ._tls.settings import Configure, TLSSettings
 
@@ -68,7 +68,7 @@ def warm_up(verify: Verify = True) -> None:
 
     With `other_clients`, also load the default CAs of each covered library that is imported.
     """
-    if is_disabled():
+    if _switch.is_disabled():
         return
     cache = cache_in_force()
     with _as_requests_raises():
@@ -79,7 +79,7 @@ def warm_up(verify: Verify = True) -> None:
                 cache._get(settings, builder, may_repair=builder.environment.is_standard)
         except Uncacheable as reason:
             events.not_cached(reason, "warm_up")
-    if counts.covers_other_clients:
+    if _switch.covers_other_clients:
         from . import _clients
 
         _clients.warm_up(verify)

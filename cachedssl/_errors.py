@@ -1,6 +1,6 @@
 """Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
 
-REMOVE_THE_PATCH = "Remove that patch if it is not needed."
+_REMOVE_IT = "Remove that patch if it is not needed."
 USE_CONFIGURE = "Use a CachedSSLAdapter with configure= instead."
 USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists."
 
@@ -39,7 +39,9 @@ class TooWeak(BadFile):
 class Uncacheable(ContextError):
     """Only urllib3's own load, once per connection, is sure to give stock's verdict."""
 
-    def __init__(self, reason: str, remedy: str, *, is_process_wide: bool = False) -> None:
+    def __init__(
+        self, reason: str, remedy: str = _REMOVE_IT, is_process_wide: bool = False
+    ) -> None:
         super().__init__(reason)
         self.remedy = remedy
         self.is_process_wide = is_process_wide
@@ -55,7 +57,7 @@ def does_not_load() -> Uncacheable:
 
 
 def replaced_by(context_class: type) -> Uncacheable:
-    return Uncacheable(f"{context_class.__module__} has replaced SSLContext", REMOVE_THE_PATCH)
+    return Uncacheable(f"{context_class.__module__} has replaced SSLContext")
 
 
 def cannot_apply(option: str, reason: object) -> str:

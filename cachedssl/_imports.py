@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Callable, Collection
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
-    from typing import Any, Callable, Collection
-
-    AfterImport = Callable[[ModuleType], None]
+PACKAGE = __name__.rpartition(".")[0]  # A vendored copy has a longer name than "cachedssl".
+AfterImport = Callable[[ModuleType], None]
 
 
 class ImportWatcher:
@@ -72,7 +70,7 @@ def forget_unloaded_modules() -> None:
     `from . import name` would still find the old one on its package, beside new copies of the rest.
     """
     for package_name, package in sys.modules.copy().items():
-        if package_name.partition(".")[0] != "cachedssl":
+        if not f"{package_name}.".startswith(f"{PACKAGE}."):
             continue
         for name, value in vars(package).copy().items():
             full_name = f"{package_name}.{name}"

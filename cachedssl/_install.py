@@ -10,18 +10,17 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, ContextManager
 
-from . import _compat
+from . import _compat, _switch
 from ._compat import HTTPSConnection
 from ._connection.choose import choose
 from ._connection.connect import connect
-from ._diagnostics import counts
+from ._imports import PACKAGE
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
 from ._patches import Function, Hook, bind, is_hook, module_of
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import RequestBinder
-from ._switch import is_disabled
 from ._tls.cache import ContextCache, default_cache
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ class _Installation:
 
 
 def binder_for(options: Options, module: str) -> RequestBinder:
-    if not options.share_connections or is_disabled():
+    if not options.share_connections or _switch.is_disabled():
         return RequestBinder(options, Pool, module)
 
     from ._sharing.pool import SharingPool
@@ -51,7 +50,8 @@ def binder_for(options: Options, module: str) -> RequestBinder:
 _own: _Installation | None = None  # The program's own, from install().
 _launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to that one.
 _current: _Installation | None = None  # While this is None, a hook left in place does nothing.
-_operator = _Installation(Options(), False)  # What the launcher was asked for, even if uninstalled.
+_NO_LAUNCHER = _Installation(Options(), False)
+_operator = _NO_LAUNCHER  # What the launcher was asked for, even if uninstalled.
 
 
 def install(
@@ -75,15 +75,10 @@ def install(
         share_connections = _operator.options.share_connections
     if other_clients is None:
         other_clients = _operator.other_clients
-    options = check_options(
-        cache=cache,
-        share_connections=share_connections,
-        idle_timeout=idle_timeout,
-        share_tunnels=share_tunnels,
-        max_age=max_age,
-    )
+    sharing = share_connections, idle_timeout, share_tunnels, max_age
+    options = check_options(cache, None, None, *sharing)
     hold = ExitStack()
-    if is_disabled():
+    if _switch.is_disabled():
         return hold
     installation = _Installation(options, bool(other_clients))
     with lock:
@@ -111,12 +106,14 @@ def _release(installation: _Installation) -> None:
     close_shared_connections()
 
 
-def install_for_launcher(share_connections: bool, other_clients: bool, is_first_call: bool) -> None:
+def install_for_launcher(share_connections: bool, other_clients: bool) -> None:
     """Called once urllib3 has been imported, and again once requests has."""
-    global _operator
-    _operator = _Installation(check_options(share_connections=share_connections), other_clients)
+    global _operator, _launcher
     with lock:
-        _switch_to(_own, _operator if is_first_call else _launcher)
+        if _operator is _NO_LAUNCHER:
+            options = Options(share_connections=share_connections)
+            _operator = _launcher = _Installation(options, other_clients)
+        _switch_to(_own, _launcher)
 
 
 def uninstall() -> None:
@@ -137,13 +134,10 @@ def is_installed() -> bool:
 def _switch_to(own: _Installation | None, launcher: _Installation | None) -> None:
     global _own, _launcher, _current
     _own, _launcher, _current = own, launcher, own or launcher
-    counts.own_installation = own
-    hooks, adapter_class = [], _compat.adapter_class()
-    if not _compat.URLLIB3_FUTURE:
-        hooks.append(Hook(HTTPSConnection, "connect", _on_connect))
-    if adapter_class is not None:
-        hooks.append(Hook(adapter_class, "cert_verify", _on_cert_verify))
-        hooks.append(Hook(adapter_class, "close", _on_close))
+    _switch.own_installation = own
+    hooks = [] if _compat.URLLIB3_FUTURE else [Hook(HTTPSConnection, "connect", _on_connect)]
+    if adapter := _compat.adapter_class():
+        hooks += [Hook(adapter, "cert_verify", _on_cert_verify), Hook(adapter, "close", _on_close)]
     for hook in hooks:
         if _current is None:
             hook.remove()
@@ -158,7 +152,7 @@ def _switch_other_clients() -> None:
         from . import _clients
 
         _clients.turn_on(installation.options.cache)
-    elif counts.covers_other_clients:
+    elif _switch.covers_other_clients:
         from . import _clients
 
         _clients.turn_off()
@@ -192,6 +186,6 @@ def cache_in_force() -> ContextCache:
 
 def close_shared_connections() -> None:
     """Nothing is idle before the module has been imported to its end."""
-    close_all = getattr(sys.modules.get("cachedssl._sharing.idle"), "close_all", None)
+    close_all = getattr(sys.modules.get(f"{PACKAGE}._sharing.idle"), "close_all", None)
     if close_all is not None:
         close_all()

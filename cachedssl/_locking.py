@@ -6,14 +6,12 @@ import _thread
 import os
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from contextvars import ContextVar
+from typing import Callable, Hashable, TypeVar
 
-TYPE_CHECKING = False  # The report imports this module at exit, where typing cannot be imported.
-if TYPE_CHECKING:
-    from typing import Callable, Hashable, TypeVar
-
-    K = TypeVar("K")
-    V = TypeVar("V")
+K = TypeVar("K")
+V = TypeVar("V")
 
 # Guards every table in the package. Nothing sleeps, logs or does I/O while holding it, so a native
 # lock cannot stall gevent's hub. Reentrant, because a finalizer or a signal handler can run at any
@@ -48,16 +46,13 @@ class Patience:
         return True
 
 
-def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> list[K]:
-    """Store `value` as the most recently used, and return the keys that made room for it."""
-    dropped = []
+def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
+    """Store `value` as the most recently used, and drop the oldest beyond `limit`."""
     with lock:
         table.pop(key, None)
         table[key] = value
         while len(table) > limit:
-            oldest, _ = table.popitem(last=False)
-            dropped.append(oldest)
-    return dropped
+            table.popitem(last=False)
 
 
 def is_holding_a_lock() -> bool:
@@ -91,10 +86,8 @@ def single_flight(key: Hashable, load: Callable[[], V]) -> V:
 
 def _try_claim(key: Hashable, claim: _thread.LockType) -> bool:
     with lock:
-        if _forking - {_thread.get_ident()}:
-            return False
         holder = _claims.get(key)
-        if holder is not None and holder.locked():
+        if _forking - {_thread.get_ident()} or (holder is not None and holder.locked()):
             return False
         _claims[key] = claim
         return True
@@ -115,23 +108,17 @@ def _before_fork() -> None:
 
 def _after_fork_in_parent() -> None:
     _forking.discard(_thread.get_ident())
-    _release_if_held()
+    with suppress(RuntimeError):  # A host that forks from C, as uWSGI does, may skip _before_fork.
+        lock.release()
 
 
 def _after_fork_in_child() -> None:
     _forking.clear()
     _claims.clear()
-    if not _release_if_held() and hasattr(lock, "_at_fork_reinit"):
-        lock._at_fork_reinit()  # Whoever may have held it does not exist here.
-
-
-def _release_if_held() -> bool:
-    """A host that forks from C, as uWSGI does, may call only the hook for after the fork."""
-    try:
+    if lock._is_owned():  # type: ignore[attr-defined]
         lock.release()
-    except RuntimeError:
-        return False
-    return True
+    elif hasattr(lock, "_at_fork_reinit"):
+        lock._at_fork_reinit()  # Whoever may have held it does not exist here.
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
@@ -139,6 +126,5 @@ def at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)
+at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent)
+at_fork(after_in_child=_after_fork_in_child)

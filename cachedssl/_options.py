@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any, Generator, NamedTuple, NoReturn, Sequence, Tuple, Union
 
 from ._errors import cannot_apply, requests_ssl_error
+from ._imports import PACKAGE
 from ._switch import is_disabled
 from ._tls.cache import ContextCache, default_cache
 from ._tls.settings import Configure, Configurer, Identity, Source, may_be_shown
@@ -39,7 +40,7 @@ class ClientCert(_AcceptedAsCert):
     :param password: Text or bytes, for an encrypted key or a PKCS#12 file.
     """
 
-    __module__ = "cachedssl"  # Pickles name the public path.
+    __module__ = PACKAGE  # Pickles name the public path.
 
     def __init__(
         self,
@@ -153,9 +154,9 @@ def _is_data(text: str) -> bool:
     if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
         return False
 
-    from ._formats.reader import is_base64
+    from ._formats.convert import from_base64
 
-    return is_base64(text)
+    return bool(from_base64(text.lstrip("\ufeff").encode(errors="replace")))
 
 
 class Options(NamedTuple):
@@ -185,11 +186,8 @@ class Options(NamedTuple):
         return arguments
 
     def __repr__(self) -> str:  # extra_ca is left out: people paste keys by mistake.
-        return (
-            f"cache={self.cache!r}, share_connections={self.share_connections}, "
-            f"idle_timeout={self.idle_timeout}, share_tunnels={self.share_tunnels}, "
-            f"max_age={self.max_age}"
-        )
+        shown = ("cache", "share_connections", "idle_timeout", "share_tunnels", "max_age")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
 
 
 def check_options(

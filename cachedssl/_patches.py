@@ -8,6 +8,7 @@ from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 Function = Callable[..., Any]
+_OURS = f".{__name__.split('.')[-2]}."  # In the name of each of our modules.
 
 # The modules of context classes that are the ssl module's, or gevent's cooperative copy of it.
 STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
@@ -25,8 +26,8 @@ class Hook(NamedTuple):
     name: str
     function: Function  # It is called with the original, and then with that one's arguments.
 
-    def add(self) -> None:
-        original, function = vars(self.owner).get(self.name), self.function
+    def add(self, inherited: Function | None = None) -> None:
+        original, function = vars(self.owner).get(self.name, inherited), self.function
 
         def hook(*args: object, **kwargs: object) -> object:
             return function(original, *args, **kwargs)
@@ -96,7 +97,7 @@ def defined_class(module: ModuleType, name: str) -> Any:
 
 def is_stock(function: object, module: str) -> bool:
     """Whether `module` wrote `function`, apart from any hooks that cachedssl has put around it."""
-    return module_of(function) == module or module_of(unhooked(function)) == module
+    return module_of(unhooked(function)) == module
 
 
 def unhooked(function: Any) -> Any:
@@ -152,7 +153,8 @@ def _is_original(name: str, member: Any, cls: type, authors: list[str]) -> bool:
 
 
 def is_hook(function: object) -> bool:
-    return module_of(function).startswith("cachedssl.") and hasattr(function, "__wrapped__")
+    """The hook of another copy of cachedssl counts too, such as one that an SDK has vendored."""
+    return _OURS in f".{module_of(function)}" and hasattr(function, "__wrapped__")
 
 
 def mix_in(instance: object, *mixins: type) -> None:
@@ -171,7 +173,7 @@ def _subclass(base: type, mixins: tuple[type, ...]) -> type:
     """A mixin that has a parent goes directly before it, so `base`'s own methods come first."""
     bases = [base]
     for mixin in mixins:
-        parent = next(cls for cls in mixin.__mro__ if not cls.__module__.startswith("cachedssl."))
+        parent = next(cls for cls in mixin.__mro__ if _OURS not in f".{cls.__module__}")
         if parent in (base, object):
             bases.insert(0, mixin)
         else:

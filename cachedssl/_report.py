@@ -5,29 +5,30 @@ from __future__ import annotations
 import sys
 from types import SimpleNamespace
 
+from . import _switch
 from ._diagnostics import counts
-from ._diagnostics.counts import Bypass as Bypass  # Stored reports name these in this module.
-from ._diagnostics.counts import Repeat as Repeat
+from ._diagnostics.counts import Bypass as Bypass  # Stored reports name it in this module.
 from ._diagnostics.counts import many
 from ._locking import lock
-from ._switch import is_disabled
 
-# No dataclass, and no import that could make one: this module can be imported at exit, where
-# running generated code makes the interpreter forget that it has to die of Ctrl-C.
-
-_FIGURES = (
-    *("loads", "loads_saved", "seconds_saved", "connections_reused"),
-    *("evictions", "reloads", "forks"),
-)
+_COUNTS = ("loads", "loads_saved", "connections_reused", "evictions", "reloads", "forks")
 _OTHER_CLIENTS = ("botocore", "httpx", "httpx2")
 _IS_OFF = "CACHEDSSL_DISABLE has turned it off."
 _SAW_NOTHING = (
     "It saw no HTTPS connection in this process. The work may be in child processes: "
     "--children covers them, and --verbose shows what each one saves."
 )
+_NO_ISOLATION = "Open connections there go on with the CAs and client certificate that they had."
 _SCOPE = (
     "This report sees only the libraries that cachedssl covers. --trace-loads finds every load."
 )
+
+
+class Repeat(SimpleNamespace):
+    """One reason for loading the same CAs again."""
+
+    count: int
+    remedy: str
 
 
 class Report(SimpleNamespace):
@@ -44,6 +45,7 @@ class Report(SimpleNamespace):
     repeated: dict[str, Repeat] = {}  # noqa: RUF012
     repaired: tuple[str, ...] = ()
     not_covered: tuple[str, ...] = ()
+    not_isolated: tuple[str, ...] = ()
     forks = 0
     _has_connected = False
 
@@ -57,7 +59,7 @@ class Report(SimpleNamespace):
             return [f"Connections were reused {many(self.connections_reused, 'time')}."]
         if any((self.loads_saved, self.bypassed, self.reloads, self.repeated)):
             return []
-        if is_disabled():
+        if _switch.is_disabled():
             return [_IS_OFF]
         if not (self.loads or self._has_connected):
             return [_SAW_NOTHING]
@@ -82,6 +84,8 @@ class Report(SimpleNamespace):
             lines.append(f"{reason} ({times}; {', '.join(details)}). {bypass.remedy}")
         for path in self.repaired:
             lines.append(f"{path} was repaired in memory. Plain requests would refuse it.")
+        if self.not_isolated:
+            lines.append(f"No isolation for {', '.join(self.not_isolated)}. {_NO_ISOLATION}")
         return lines
 
     def _blind_spots(self) -> list[str]:
@@ -103,14 +107,15 @@ class Report(SimpleNamespace):
 def report() -> Report:
     """A snapshot for the whole process, over every cache. Print it to read it."""
     with lock:
-        result = Report(**{name: counts.totals[name] for name in _FIGURES})
-        bypasses, repeats = list(counts.bypasses.items()), list(counts.repeats.items())
-        result._has_connected = bool(counts.totals["connections"])
-        result.repaired = tuple(counts.repaired)
-    result.seconds_saved = float(result.seconds_saved)
-    result.bypassed = {reason: Bypass(**vars(bypass)) for reason, bypass in bypasses}
+        totals = counts.totals
+        result = Report(**{name: totals[name] for name in _COUNTS})
+        result.seconds_saved = float(totals["seconds_saved"])
+        result.bypassed = {why: Bypass(**vars(each)) for why, each in list(counts.bypasses.items())}
+        result.repaired, result.not_isolated = tuple(counts.repaired), tuple(counts.not_isolated)
+        result._has_connected = bool(totals["connections"])
+        repeat = Repeat(count=totals["repeats"], remedy=counts.AVOID_REPEATS)
     # Two contexts for one bundle are no pattern yet.
-    result.repeated = {why: Repeat(**vars(repeat)) for why, repeat in repeats if repeat.count > 1}
-    uncovered = () if counts.covers_other_clients else _OTHER_CLIENTS
+    result.repeated = {counts.WHY_REPEATED: repeat} if repeat.count > 1 else {}
+    uncovered = () if _switch.covers_other_clients else _OTHER_CLIENTS
     result.not_covered = tuple(filter(sys.modules.get, uncovered))
     return result

@@ -309,3 +309,64 @@ def at_each_line(paths, act, action):
             sys.settrace(previous)
         if next(lines) <= step:
             return step
+
+
+def rename(path, data):
+    Path(f"{path}.new").write_bytes(data)
+    move(f"{path}.new", path)
+
+
+def point(link, target):
+    os.symlink(target, f"{link}.new")
+    os.replace(f"{link}.new", link)
+
+
+POOL = urllib3.HTTPSConnectionPool
+
+
+CONNECTION = POOL.ConnectionCls
+
+
+def once(monkeypatch, owner, name, before=lambda: None, after=lambda: None):
+    """Run `before` and `after` around the next call of owner.name."""
+    inner = getattr(owner, name)
+
+    def wrapper(*args, **kwargs):
+        monkeypatch.setattr(owner, name, inner)
+        before()
+        try:
+            return inner(*args, **kwargs)
+        finally:
+            after()
+
+    monkeypatch.setattr(owner, name, wrapper)
+
+
+def connect_with(monkeypatch, **members):
+    monkeypatch.setattr(POOL, "ConnectionCls", type("Own", (CONNECTION,), members))
+
+
+def by_hand(pool):
+    """Whom the server took the pool for, or "refused"."""
+    try:
+        return "alice" if b'"alice"' in pool.urlopen("GET", "/", retries=False).data else None
+    except urllib3.exceptions.SSLError:
+        return "refused"
+
+
+AUTO = "import importlib; importlib.import_module('cachedssl.auto')"
+
+
+CHILD = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, 'child.py']))"
+
+
+SAVED = "import cachedssl; fetch(); print(cachedssl.report().loads_saved)"
+
+
+def move(source, path):
+    """Windows cannot replace a file while anybody is reading it."""
+    deadline = time.monotonic() + 10
+    while outcome(os.replace, source, path) == "PermissionError":
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    assert not os.path.exists(source)

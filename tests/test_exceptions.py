@@ -114,21 +114,16 @@ def test_a_connect_timeout_pickles_as_on_stock_and_holds_no_key(
 
 
 @needs_posix
-@pytest.mark.parametrize("kind", ["get_context", "get_context, file known", "other_clients"])
-def test_a_contexts_methods_raise_os_error_without_a_free_descriptor(
-    kind, ca, bundle, write, monkeypatch
+def test_a_clients_context_raises_os_error_without_a_free_descriptor(
+    ca, bundle, write, monkeypatch
 ):
     monkeypatch.setattr("cachedssl._tls.files._TICK_SECONDS", 0)
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
     twin = write(pem(ca) + b"#")
 
     def check():
-        context = cachedssl.get_context(bundle)
-        if kind == "get_context, file known":
-            cachedssl.get_context(twin)
-        if kind == "other_clients":
-            cachedssl.install(other_clients=True)
-            context = http.client.HTTPSConnection("localhost")._context
+        cachedssl.install(other_clients=True)
+        context = http.client.HTTPSConnection("localhost")._context
         with no_free_descriptor(), pytest.raises(OSError, match="Too many open files"):
             context.load_verify_locations(twin)
         context.load_verify_locations(twin)

@@ -1,3 +1,4 @@
+import os
 import ssl
 import urllib.error
 import urllib.request
@@ -8,7 +9,11 @@ import urllib3
 
 import cachedssl
 
-from .support import URLLIB3, der, trusts
+from .support import (
+    URLLIB3,
+    der,
+    trusts,
+)
 
 
 def test_it_is_real_and_shared_and_warms_the_adapter(session, server, bundle, loads):
@@ -94,3 +99,12 @@ def test_any_other_write_raises(change, bundle, ca):
         change(context)
     assert context.check_hostname
     assert context.get_ca_certs(binary_form=True) == [der(ca)]
+
+
+def test_a_frozen_context_does_not_take_a_replaced_identity_for_a_repeat(bundle, identity):
+    cert, key = map(os.path.realpath, identity("alice"))
+    context = cachedssl.get_context(bundle, (cert, key))
+    for path, source in zip((cert, key), identity("bob")):
+        os.replace(source, path)
+    with pytest.raises(RuntimeError, match="is shared"):
+        context.load_cert_chain(cert, key, b"")

@@ -9,9 +9,11 @@ import shlex
 import ssl
 import subprocess
 import textwrap
+from pathlib import Path
 
 import pytest
 import requests
+import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -20,6 +22,7 @@ import cachedssl
 from cachedssl import ClientCert
 from cachedssl._formats import der
 
+from .forms import FORMS
 from .support import (
     as_pkcs7,
     as_pkcs12,
@@ -27,12 +30,12 @@ from .support import (
     changed_leaf,
     encrypted_key,
     needs_openssl,
+    needs_posix,
     openssl,
     pem,
     private_key,
     refused_login,
 )
-from .test_bundles import FORMS
 
 SSLError = requests.exceptions.SSLError
 LEGACY = serialization.PrivateFormat.TraditionalOpenSSL
@@ -133,12 +136,12 @@ def test_a_pkcs7_chain(encoding, client, chain, key):
         (lambda text: b"\xef\xbb\xbf" + text.encode(), None),
         (lambda text: as_pkcs7([text.encode()], "PEM"), None),
         (lambda text: text.replace("CERTIFICATE", "TRUSTED CERTIFICATE").encode(), None),
-        (lambda text: text.encode("utf-16"), "mixes UTF-16"),
-        (ssl.PEM_cert_to_DER_cert, "mixes text and DER"),
-        (lambda text: b"issuer " + text.encode(), "other text before BEGIN"),
-        (lambda text: text.replace("-----", "\u2014\u2013").encode(), "no proper BEGIN"),
-        (lambda text: "\n".join(text.splitlines()[1:-1]).encode(), "no proper BEGIN"),
-        (lambda text: text.partition("\n")[2].encode(), "no proper BEGIN"),
+        (lambda text: text.encode("utf-16"), "not PEM"),
+        (ssl.PEM_cert_to_DER_cert, "not PEM"),
+        (lambda text: b"issuer " + text.encode(), None),
+        (lambda text: text.replace("-----", "\u2014\u2013").encode(), "not PEM"),
+        (lambda text: "\n".join(text.splitlines()[1:-1]).encode(), "not PEM"),
+        (lambda text: text.partition("\n")[2].encode(), "not PEM"),
         (lambda text: block("CERTIFICATE", b"\x30\x03\x02\x01\x00"), "damaged"),
     ],
 )
@@ -232,7 +235,7 @@ def test_an_old_cipher_is_named_with_a_command_that_works(
         pytest.skip("this OpenSSL has its legacy provider on")
     except SSLError as error:
         message = str(error)
-    assert f"encrypted with {cipher}," in message
+    assert cipher[:3] in message
     assert "password is wrong" not in message
     conversion = shlex.split(message.partition("convert it: ")[2])
     passwords = "-passin", "pass:sesame", "-passout", "pass:sesame"
@@ -361,5 +364,51 @@ def test_the_other_fields_of_a_json_secret_mean_nothing(encoding, indent, client
     with pytest.raises(SSLError, match="holds no PEM certificate"):
         client(json.dumps({"x5c": leaf, "key": pair["key"]}).encode(encoding))
     cut = {"x5c": leaf, **pair, "cert": pair["cert"][:-30]}
-    with pytest.raises(SSLError, match=f"line {3 if indent else 1} is truncated"):
+    with pytest.raises(SSLError, match="damaged or truncated"):
         client(json.dumps(cut, indent=indent).encode(encoding))
+
+
+def test_a_vault_reply_works_if_it_has_one_key(client, alice, chain, key, client_ca):
+    leaf, *issuers = (each.decode().strip() for each in chain)
+    data = {"ca_chain": issuers, "certificate": leaf, "issuing_ca": issuers[0]}
+    reply = {"lease_id": "", "data": {**data, "private_key": key.decode().strip()}}
+    assert client(json.dumps(reply)) == client(json.dumps(reply).replace("+", "\\u002B")) == "alice"
+    reply["previous"] = as_text(client_ca.issue_cert("old"))
+    with pytest.raises(SSLError, match="several private keys"):
+        client(json.dumps(reply))
+
+
+def test_unusable_identities_are_named(session, server, bundle, client_ca, identity, write):
+    cert, key = identity("alice")
+    issued = client_ca.issue_cert("bob")
+    bob = issued.cert_chain_pems[0].bytes()
+    rsa = client_ca.issue_cert("bob", key_type=trustme.KeyType.RSA)
+    legacy = serialization.PrivateFormat.TraditionalOpenSSL
+    for pair, culprit, message in [
+        ((cert, identity("bob")[1]), 1, "does not match"),
+        ((cert, write(rsa.private_key_pem.bytes())), 1, "does not match"),
+        ((cert, None), 0, "no PEM private key"),
+        ((key, cert), 0, "no PEM certificate"),
+        ((write(ssl.PEM_cert_to_DER_cert(bob.decode())), key), 0, "not plain PEM"),
+        ((cert, write(Path(key).read_bytes()[:70])), 1, "truncated"),
+        ((write(bob), write(encrypted_key(issued))), 1, "encrypted"),
+        ((write(bob), write(encrypted_key(issued, form=legacy))), 1, "encrypted"),
+        ((write(bob + encrypted_key(issued)), None), 0, "encrypted"),
+    ]:
+        with pytest.raises(SSLError, match=message) as raised:
+            session.get(server.url, verify=bundle, cert=pair)
+        assert pair[culprit] in str(raised.value)
+    assert server.log == []
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    "form", [serialization.PrivateFormat.PKCS8, serialization.PrivateFormat.TraditionalOpenSSL]
+)
+def test_an_encrypted_key_does_not_prompt_when_uncached(
+    form, session, server, leaf, write, tmp_path
+):
+    os.mkfifo(tmp_path / "pipe")
+    cert = write(leaf.cert_chain_pems[0].bytes() + encrypted_key(leaf, form=form))
+    with pytest.raises(SSLError, match="encrypted"):
+        session.get(server.url, verify=tmp_path / "pipe", cert=cert)

@@ -1,6 +1,9 @@
 """A connection is lent only when it is known to be clean."""
 
 import io
+import os
+import socket
+import ssl
 import sys
 import threading
 import time
@@ -14,12 +17,18 @@ import urllib3
 import cachedssl
 
 from .support import (
+    CONNECTION,
     changed_leaf,
+    connect_with,
     eventually,
+    in_manager,
+    mounted,
+    needs_posix,
     outcome,
     pem,
     refused_login,
     reissue,
+    said,
     together,
     trusts,
 )
@@ -246,3 +255,39 @@ def test_an_interrupt_does_not_lose_the_sweeper(has_started, call, server, monke
 def test_a_connection_in_doubt_stays_with_its_session_as_on_stock(call, sharer, server):
     assert [sharer.get(server.url, data="unread?").json()["connection"] for _ in "ab"] == [1, 1]
     assert call()["connection"] == 2
+
+
+def test_nothing_is_borrowed_past_a_patch_of_connect(call, monkeypatch):
+    def refuse(self):
+        raise ssl.SSLError("the pin does not match")
+
+    assert call()["connection"] == 1
+    monkeypatch.setattr(CONNECTION, "connect", refuse)
+    assert outcome(call) == "SSLError"
+
+
+def test_a_connection_of_another_class_is_not_lent(call, monkeypatch):
+    connect_with(monkeypatch)
+    assert [call()["connection"] for _ in range(2)] == [1, 2]
+
+
+def test_socket_options_that_are_changed_in_place_end_the_sharing(server, bundle):
+    def connection():
+        adapter = in_manager(cachedssl.CachedSSLAdapter, socket_options=options)
+        with mounted(adapter(share_connections=True, idle_timeout=60)) as session:
+            return session.get(server.url, verify=bundle).json()["connection"]
+
+    options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
+    assert [connection(), connection()] == [1, 1]
+    options.append((socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1))
+    assert connection() == 2
+
+
+@needs_posix
+def test_the_log_says_that_a_pipe_prevents_sharing(call, ca, caplog):
+    reader, writer = os.pipe()
+    os.write(writer, pem(ca))
+    os.close(writer)
+    with open(reader):
+        call(verify=f"/dev/fd/{reader}")
+    assert any("Not sharing" in line and "cannot be watched" in line for line in said(caplog))

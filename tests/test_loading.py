@@ -100,7 +100,7 @@ def test_a_plain_request_imports_nothing_that_is_for_options_or_errors(server, b
         cachedssl.install()
         assert requests.get(os.environ["URL"], verify=os.environ["CA"]).ok
         assert cachedssl.cache_info().misses == 1
-        for name in ("_sharing", "_clients", "_launcher", "_formats.reader", "_tls.client_cert"):
+        for name in ("_sharing", "_clients", "_launcher", "_formats.convert", "_tls.client_cert"):
             assert f"cachedssl.{name}" not in sys.modules, name
         """,
         URL=server.url,

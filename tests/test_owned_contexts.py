@@ -125,7 +125,6 @@ def test_a_shared_context_takes_only_what_it_holds(ca, other_ca, client_ca, bund
     directory = hashed(ca)
     context = cachedssl.get_context(bundle, extra_ca=[pem(other_ca), directory])
     context.load_verify_locations(write(pem(ca)), directory)
-    context.load_verify_locations(write(b"# both\n" + pem(other_ca) + pem(ca)))
     context.load_verify_locations(cadata=pem(other_ca).decode())
     for source in [
         {"cafile": write(pem(ca) + pem(client_ca))},

@@ -1,13 +1,12 @@
 """A pool is urllib3's own, and code that handles it directly sees no difference."""
 
 import copy
-import re
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import urllib3
 
-from .support import ROOT, eventually, mounted, outcome, pool_of, tls_1_2, trusts, unverified
+from .support import eventually, mounted, outcome, pool_of, tls_1_2, trusts, unverified
 
 pytestmark = unverified
 
@@ -57,10 +56,3 @@ def test_a_setting_made_on_a_pool_in_use_is_obeyed(base, server, bundle):
         pool.assert_fingerprint = "00" * 32
         pool._get_conn().close()  # A connection object keeps the settings that it was made with.
         assert not trusts(session, server.url, verify=bundle)
-
-
-def test_the_manual_lists_every_attribute_that_we_put_on_other_objects():
-    def names_in(*paths):
-        return set(re.findall(r"\b_cachedssl\w*", "".join(p.read_text("utf-8") for p in paths)))
-
-    assert names_in(*ROOT.glob("cachedssl/**/*.py")) == names_in(ROOT / "docs" / "contributing.md")

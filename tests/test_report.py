@@ -4,6 +4,7 @@ import functools
 import gc
 import logging
 import os
+import re
 import ssl
 import sys
 import time
@@ -162,65 +163,65 @@ def tune(context, password=None):
 
 
 @pytest.mark.parametrize(
-    ("options", "cause", "remedy"),
+    "adapter",
     [
-        (lambda: {"configure": Job().tune}, "Job.tune at test_report.py:", "Define it once"),
-        (
-            lambda: {"configure": lambda context: None},
-            "<lambda> at test_report.py:",
-            "once",
-        ),
-        (lambda: {"configure": functools.partial(tune, password="sesame")}, " tune at ", "once"),
-        (lambda: {"cache": cachedssl.ContextCache()}, "another ContextCache", "Keep one"),
+        lambda: cachedssl.CachedSSLAdapter(configure=Job().tune),
+        lambda: cachedssl.CachedSSLAdapter(configure=functools.partial(tune, password="sesame")),
+        lambda: cachedssl.CachedSSLAdapter(cache=cachedssl.ContextCache()),
+        lambda: in_manager(cachedssl.CachedSSLAdapter, ssl_context=create_urllib3_context())(),
     ],
 )
-def test_a_repeated_load_is_explained_and_logged_once(
-    options, cause, remedy, server, bundle, caplog
-):
+def test_a_repeated_load_is_explained_and_logged_once(adapter, server, bundle, caplog):
     for _ in range(8):
-        with cachedssl.Session(**options()) as session:
+        with mounted(adapter()) as session:
             session.get(server.url, verify=bundle)
     ((difference, repeat),) = cachedssl.report().repeated.items()
     (message,) = said(caplog)
     assert repeat.count == 7
     for text in (str(cachedssl.report()), message, difference + repeat.remedy):
-        assert cause in text
-        assert remedy in text
+        assert re.search("ssl_context, configure= function or ContextCache.*--trace-loads", text)
         assert "sesame" not in text
         assert "nothing to save" not in text
 
 
-def test_a_new_context_each_time_names_its_adapter(base, server, bundle):
-    for _ in range(3):
-        with mounted(in_manager(base, ssl_context=create_urllib3_context())()) as session:
-            session.get(server.url, verify=bundle)
+def test_rotation_and_other_identities_are_no_repeat(session, server, ca, bundle, identity, write):
+    for number in range(4):
+        write(pem(ca) + b"#" * number, "bundle.pem")
+        session.get(server.url, verify=bundle)
+        session.get(server.url, verify=bundle, cert=identity(f"tenant{number}"))
+    assert (cachedssl.report().loads, cachedssl.report().repeated) == (8, {})
+
+
+def test_it_names_a_plain_adapter_that_was_mounted_on_our_session(session, server, bundle):
+    class Theirs(requests.adapters.HTTPAdapter):
+        pass
+
+    session.mount("https://", Theirs())
+    with cachedssl.install():
+        assert trusts(session, server.url, verify=bundle)
+    assert cachedssl.report().bypassed == {}
+    counts.reset()
+    assert trusts(session, server.url, verify=bundle)
     text = str(cachedssl.report())
-    assert "2 more times: tests.support.Adapter brings a new ssl_context each time" in text
-    assert "configure=" in text
+    assert re.search(r"mounted on a cachedssl.Session.*test_report.Theirs.*install\(\)", text)
+    assert "no HTTPS connection" not in text
 
 
-def test_many_identities_are_a_cause_and_rotation_is_not(session, server, bundle, identity, write):
-    for _ in range(4):
-        cert, key = identity("alice")
-        os.replace(cert, write(b"", "tls.crt"))
-        os.replace(key, write(b"", "tls.key"))
-        here = os.path.dirname(cert)
-        session.get(server.url, verify=bundle, cert=(f"{here}/tls.crt", f"{here}/tls.key"))
-    assert (cachedssl.report().loads, cachedssl.report().repeated) == (4, {})
-    for name in ("bob", "carol"):
-        session.get(server.url, verify=bundle, cert=identity(name))
-    assert "2 more times: the client certificate differs" in str(cachedssl.report())
-
-
-@pytest.mark.parametrize("level", [logging.INFO, logging.WARNING])
-def test_a_repeat_that_cannot_be_avoided_is_no_warning(level, server, bundle, identity, caplog):
-    caplog.set_level(level, "cachedssl")
-    for number in range(6):
-        with cachedssl.Session(configure=Job().tune if number % 2 else None) as session:
-            session.get(server.url, verify=bundle, cert=identity(f"tenant{number}"))
-    assert ["client certificate differs" in line for line in said(caplog)] == [True] * (
-        level == logging.INFO
-    )
+@pytest.mark.parametrize("way", ["urllib3", "its own context", "an adapter's own TLS"])
+def test_it_says_when_a_client_is_cached_without_isolation(way, server, bundle):
+    cachedssl.install()
+    assert trusts(requests, server.url, verify=bundle)
+    assert "isolation" not in str(cachedssl.report())
+    if "adapter" in way:
+        with mounted(in_manager(requests.adapters.HTTPAdapter, assert_hostname=False)()) as session:
+            assert trusts(session, server.url, verify=bundle)
+    else:  # The second is how Elasticsearch's client connects.
+        context = create_urllib3_context() if "context" in way else None
+        with urllib3.PoolManager(ca_certs=bundle, ssl_context=context) as manager:
+            assert manager.request("GET", server.url).status == 200
+    (client,) = cachedssl.report().not_isolated
+    assert client.startswith("localhost (urllib3.connection.")
+    assert f"No isolation for {client}" in str(cachedssl.report())
 
 
 def test_one_function_and_one_context_are_no_repeat(server, bundle, caplog):

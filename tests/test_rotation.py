@@ -27,10 +27,13 @@ from .support import (
     encrypted_key,
     eventually,
     mounted,
+    move,
     needs_posix,
     needs_symlinks,
     outcome,
     pem,
+    point,
+    rename,
     together,
     trusts,
     unverified,
@@ -39,25 +42,6 @@ from .support import (
 
 def rewrite(path, data):
     Path(path).write_bytes(data)
-
-
-def rename(path, data):
-    Path(f"{path}.new").write_bytes(data)
-    move(f"{path}.new", path)
-
-
-def move(source, path):
-    """Windows cannot replace a file while anybody is reading it."""
-    deadline = time.monotonic() + 10
-    while outcome(os.replace, source, path) == "PermissionError":
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    assert not os.path.exists(source)
-
-
-def point(link, target):
-    os.symlink(target, f"{link}.new")
-    os.replace(f"{link}.new", link)
 
 
 def kubernetes(path, data):

@@ -5,40 +5,26 @@ This file imports neither ssl nor a library, so the launcher can use it above ge
 
 from __future__ import annotations
 
-import importlib
+from importlib import import_module
 from types import ModuleType
 
-from .. import _errors  # noqa: F401  Now, so that a host which unloads later modules keeps one copy.
-from .._diagnostics import counts
+from .. import _errors, _switch  # noqa: F401  Now, so that a host that unloads modules keeps one.
 from .._imports import ImportWatcher
-from . import state
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .._patches import Hook
-    from .._tls.cache import ContextCache
-
-# The module of ours that has `hooks` and `warm_up` for each of theirs.
-_LIBRARIES = {
-    "botocore.httpsession": "botocore",
-    "http.client": "http_client",
-    "httpx": "httpx",
-    "httpx2": "httpx",
-}
+from .._patches import Hook
 
 _hooks: dict[str, list[Hook]] = {}
 
 
-def turn_on(cache: ContextCache | None) -> None:
-    """None stands for the process-wide cache."""
-    state.cache = cache
-    state.is_on = counts.covers_other_clients = True
+def turn_on(cache: object) -> None:
+    """`cache` is a ContextCache, or None for the process-wide one."""
+    _switch.other_clients_cache = cache
+    _switch.covers_other_clients = True
     _watcher.start()
 
 
 def turn_off() -> None:
-    state.is_on = counts.covers_other_clients = False
-    state.cache = None
+    _switch.covers_other_clients = False
+    _switch.other_clients_cache = None
     _watcher.stop()
     for name in list(_hooks):
         for hook in _hooks.pop(name, ()):
@@ -51,21 +37,24 @@ def warm_up(verify: object) -> None:
 
     for name in filter(_hooks.get, list(_hooks)):
         try:
-            _ours_for(name).warm_up(importlib.import_module(name), verify)
+            _ours_for(name).warm_up(import_module(name), verify)
         except Exception as error:
             events.not_warmed(name, error)
 
 
 def _ours_for(name: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{_LIBRARIES[name]}")
+    """The module of ours that has `hooks` and `warm_up` for that one of theirs."""
+    from . import botocore, http_client, httpx
+
+    return {"botocore.httpsession": botocore, "http.client": http_client}.get(name, httpx)
 
 
 def _add_hooks(module: ModuleType) -> None:
-    if not state.is_on:
+    if not _switch.covers_other_clients:
         return
     hooks = _hooks[module.__name__] = _ours_for(module.__name__).hooks(module)
     for hook in hooks:
         hook.add()
 
 
-_watcher = ImportWatcher(_LIBRARIES, _add_hooks)
+_watcher = ImportWatcher(("botocore.httpsession", "http.client", "httpx", "httpx2"), _add_hooks)

@@ -9,11 +9,12 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from .. import _switch
 from .._errors import ContextError
 from .._patches import Function, Hook, bind, global_of
 from .._tls.cache import require_unpatched
 from .._tls.settings import Identity, TLSSettings
-from . import seams, state
+from . import seams
 from .cached import CachedTrust, Factory, find_trust
 from .client_context import ClientContext, identity_of
 
@@ -47,7 +48,7 @@ def warm_up(module: ModuleType, verify: Any) -> None:
 
 
 def _on_get_ssl_context(original: Function, self: Any) -> object:
-    if not state.is_on:
+    if not _switch.covers_other_clients:
         return bind(original, self)()
     try:
         factory = _known_factory(original)
@@ -69,11 +70,8 @@ def _known_factory(original: Function) -> Factory:
     seams.require_standard(context_class)
     require_unpatched(context_class)
     alpn = tuple(getattr(import_module("urllib3.util.ssl_"), "ALPN_PROTOCOLS", ()))
-    inputs = seams.hidden_inputs((create,))
-    return Factory("botocore", context_class, (create,), (), alpn, inputs, loads_cas=False)
+    return Factory(context_class, (create,), alpn, seams.hidden_inputs((create,)))
 
 
 def _find(factory: Factory, identity: Identity | None, cafile: str) -> CachedTrust:
-    if os.path.isdir(cafile):
-        raise ContextError("a CA file is a directory")
     return find_trust(TLSSettings(ssl.CERT_REQUIRED, (cafile,), identity=identity), factory)

@@ -9,19 +9,17 @@ from contextlib import ExitStack, suppress
 from types import FunctionType, GetSetDescriptorType, SimpleNamespace
 from typing import Any, Callable, NamedTuple
 
-from .._diagnostics.counts import clock
-from .._diagnostics.events import CALoad
-from .._errors import BadFile, Uncacheable
+from .. import _switch
+from .._errors import ContextError, Uncacheable
 from .._formats import blocks
 from .._patches import CA_LOADERS, Function, bind, temporarily
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
-from .._tls.files import BEING_REPLACED, Files, snapshot
-from .._tls.fill import BuiltContext, fill, load_identity
+from .._tls.files import Files, snapshot
+from .._tls.fill import BuiltContext, fill
 from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
 from .._tls.trust_store import TrustStore
-from . import state
 from .seams import hidden_inputs, require_standard
 
 
@@ -34,44 +32,30 @@ class Ingredients(NamedTuple):
 
 
 class Factory(NamedTuple):
-    """A call of a library's function. It is in the cache key."""
+    """How a library makes a context, before it loads anything. It is in the cache key."""
 
-    library: str
     context_class: type[ssl.SSLContext]
-    functions: tuple[Function, ...]  # The one to call, and then those that it calls.
-    arguments: tuple[object, ...]
+    functions: tuple[Function, ...]  # The one that makes the context, and then its callers.
     alpn: tuple[str, ...]  # What the library sets before each handshake.
     inputs: tuple[object, ...]
-    loads_cas: bool = True  # False if it makes an empty context, which we then fill.
+    post_handshake_auth: bool = False  # http.client turns it on.
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
-        started = clock()
-        try:
-            context: ssl.SSLContext = self.functions[0](*self.arguments)
-        except (ssl.SSLError, *BEING_REPLACED) as error:
-            raise BadFile(str(error)) from None
-        cas = CALoad()
-        cas.seconds = clock() - started
+        context = _call_without_loading(self.functions[0], self.context_class)
         require_standard(type(context))
+        if self.post_handshake_auth and context.post_handshake_auth is not None:
+            context.post_handshake_auth = True
         attributes = attributes_of(context)
         frozen.record_writes(context, self.alpn)
+        store = TrustStore(context)
+        store.purpose = self.functions[0].__defaults__ or ()  # create_default_context passes it on.
+        built = fill(store, settings, files, may_repair=False)
+        frozen.freeze(context, settings.key(files))
         # Each library loads one file, and perhaps names directories after it.
         path, *directories = settings.ca_paths or settings.system_store
         bundle = files[path].read() if files[path].is_sound_file else b""
-        store = TrustStore(context)
-        if settings.system_store:  # create_default_context passes its own default on.
-            store.purpose = self.functions[-1].__defaults__ or ()
-        if self.loads_cas:
-            store.texts = [bundle]
-            store.require_exact()  # The factory chose its file itself, and followed any symlinks.
-            chain = load_identity(context, settings.identity, files)
-            built = BuiltContext(context, chain, cas, store.watch)
-        else:
-            built = fill(store, settings, files, may_repair=False)
-        if not blocks.has_cas(bundle):
-            bundle = b""
+        bundle = bundle if blocks.has_cas(bundle) else b""
         ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
-        frozen.freeze(context, settings.key(files))
         return built._replace(ingredients=ingredients)
 
     def is_in_force(self) -> bool:
@@ -93,8 +77,8 @@ def names_in(cls: type, is_wanted: Callable[[object], bool]) -> list[str]:
     return [name for name in dir(cls) if name[:2] != "__" and is_wanted(getattr(cls, name))]
 
 
-def call_without_loading(factory: Function, context_class: type, **arguments: object) -> Any:
-    """Run a copy of a factory that would add a directory look-up. Its context stays empty."""
+def _call_without_loading(factory: Function, context_class: type) -> Any:
+    """Run a copy of a library's factory. Its context stays empty, with no directory look-up."""
 
     def new_context(protocol: int) -> object:
         context = context_class(protocol)
@@ -105,7 +89,7 @@ def call_without_loading(factory: Function, context_class: type, **arguments: ob
     names = {**factory.__globals__, "SSLContext": new_context, "ssl": its_ssl}
     copy = FunctionType(factory.__code__, names, argdefs=factory.__defaults__)
     with ExitStack() as stack:
-        return copy(**{**(factory.__kwdefaults__ or {}), **arguments})
+        return copy(**dict.fromkeys(factory.__kwdefaults__ or ()))  # No file, and no environment.
 
 
 class CachedTrust(NamedTuple):
@@ -154,7 +138,11 @@ def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
     them. So those must be the very content that the context was built from.
     """
     files = settings.snapshots()
-    lookup = (state.cache or default_cache)._get(settings, factory, may_repair=False)
+    if settings.ca_paths and files[settings.ca_paths[0]].is_directory:  # OpenSSL refuses that.
+        raise ContextError("a CA file is a directory")
+    lookup = (_switch.other_clients_cache or default_cache)._get(
+        settings, factory, may_repair=False
+    )
     if lookup.key is None or lookup.key.content != settings.key(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
     loader = factory.context_class.load_verify_locations

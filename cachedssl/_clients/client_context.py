@@ -13,7 +13,7 @@ import ssl
 import weakref
 from typing import Any, Callable
 
-from .._diagnostics import events
+from .._diagnostics import counts, events
 from .._errors import ContextError
 from .._locking import lock, single_flight
 from .._patches import CA_LOADERS, bind, replaced_members
@@ -62,7 +62,7 @@ class ClientContext:
         self._stop_using_the_cache(context)
         result = _plain(context, name)(*args, **kwargs)
         if name == "load_verify_locations":
-            events.loaded_uncached()
+            counts.add(loads=1)
         return result
 
     def _is_like(self, context: ssl.SSLContext, trust: CachedTrust) -> bool:

@@ -11,11 +11,12 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable
+from .. import _switch
+from .._errors import ContextError, Uncacheable
 from .._patches import Function, Hook, bind, defined_class
 from .._tls.settings import Identity, TLSSettings
-from . import seams, state
-from .cached import Factory, call_without_loading, find_trust
+from . import seams
+from .cached import Factory, find_trust
 from .client_context import context_like, identity_of
 
 _CREATE_HTTPS_CONTEXT = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
@@ -62,18 +63,10 @@ def _on_init(module: ModuleType, original: Function, self: Any, *args: Any, **kw
     bind(original, self)(*args, **kwargs)
 
 
-def _set_up(create_default_context: Function, context_class: type) -> object:
-    """What http.client makes of the ssl module's context, apart from its CAs and ALPN."""
-    context = call_without_loading(create_default_context, context_class)
-    if context.post_handshake_auth is not None:
-        context.post_handshake_auth = True
-    return context
-
-
 def _may_save_a_load(module: ModuleType) -> bool:
     """Not after a program has turned the checks off in PEP 476's way."""
     factory = module.ssl._create_default_https_context
-    return state.is_on and factory is not module.ssl._create_unverified_context
+    return _switch.covers_other_clients and factory is not module.ssl._create_unverified_context
 
 
 def _alpn(http_version: int) -> tuple[str, ...]:
@@ -86,10 +79,10 @@ def _context(
     create, cls = seams.default_context_factory(module.ssl), module.ssl.SSLContext
     if module.ssl._create_default_https_context is not create:
         reason = "other code has replaced ssl._create_default_https_context"
-        raise Uncacheable(reason, REMOVE_THE_PATCH)
-    functions = (_set_up, create)
-    inputs = seams.hidden_inputs(functions)
-    factory = Factory("http.client", cls, functions, (create, cls), alpn, inputs, loads_cas=False)
+        raise Uncacheable(reason)
+    factory = Factory(
+        cls, (create,), alpn, seams.hidden_inputs((create,)), post_handshake_auth=True
+    )
     settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
     context = context_like(find_trust(settings, factory), owner)
     if alpn:

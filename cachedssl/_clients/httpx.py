@@ -15,11 +15,12 @@ import warnings
 from types import ModuleType
 from typing import Any, Mapping
 
+from .. import _switch
 from .._errors import ContextError, Uncacheable
 from .._patches import Function, Hook, bind, global_of
 from .._tls.settings import Identity, TLSSettings
-from . import seams, state
-from .cached import Factory, call_without_loading, find_trust
+from . import seams
+from .cached import Factory, find_trust
 from .client_context import context_like, identity_of
 
 _CREATE_SSL_CONTEXT = """
@@ -53,7 +54,7 @@ def warm_up(package: ModuleType, verify: object) -> None:
 
 def _on_init(package: str, original: Function, self: object, *args: Any, **kwargs: Any) -> None:
     verify = args[0] if args else kwargs.get("verify", True)
-    if state.is_on and (verify is True or isinstance(verify, str)):
+    if _switch.covers_other_clients and (verify is True or isinstance(verify, str)):
         try:
             init = seams.require_stock(original, "__init__", f"{package}._transports.default")
             given = seams.by_name(init, args, kwargs)
@@ -70,35 +71,26 @@ def _context(
     """None if there is no load to save."""
     create = _known_factory(package, init)
     its_ssl = importlib.import_module("ssl")  # The factory imports it anew at each call.
-    functions: tuple[Function, ...] = (create, seams.default_context_factory(its_ssl))
-    if package == "httpx2":
-        default = getattr(importlib.import_module("httpcore2"), "default_ssl_context", None)
-        name, module = "default_ssl_context", "httpcore2._ssl"
-        functions += (seams.require_known(default, name, module, _DEFAULT_SSL_CONTEXT),)
+    functions: tuple[Function, ...] = (seams.default_context_factory(its_ssl), create)
     verify, cert = given.get("verify", True), given.get("cert")
-    trust_env = bool(given.get("trust_env", True))
     if isinstance(verify, str) and cert:  # httpx ignores it and httpx2 raises, but only for a path.
         raise Uncacheable("verify= is a path, and cert= is given too", "Pass verify= a context.")
-    inputs = seams.hidden_inputs(functions)  # First, so that any later change is noticed.
-    paths = _ca_paths(package, verify, trust_env)
+    paths = _ca_paths(package, verify, bool(given.get("trust_env", True)))
+    if package == "httpx2":
+        found = getattr(importlib.import_module("httpcore2"), "default_ssl_context", None)
+        own = seams.require_known(
+            found, "default_ssl_context", "httpcore2._ssl", _DEFAULT_SSL_CONTEXT
+        )
+        functions = (*functions, own) if paths is not None else (own, *functions)
+    paths = _compiled_in() if paths is None else paths
     if not paths:
         return None
-
-    arguments = (verify, None, trust_env)
-    alpn = _alpn(package, given)
-    factory = Factory(package, its_ssl.SSLContext, functions, arguments, alpn, inputs)
-    if len(paths) > 1:  # httpx2's default, which would add a directory look-up.
-        functions = (_empty_default, *functions)
-        factory = factory._replace(functions=functions, arguments=(functions[-1], its_ssl))
-        factory = factory._replace(inputs=seams.hidden_inputs(functions), loads_cas=False)
+    inputs = seams.hidden_inputs(functions)
+    factory = Factory(its_ssl.SSLContext, functions, _alpn(package, given), inputs)
     trust = find_trust(TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert)), factory)
-    if isinstance(verify, str) and trust.lookup.is_hit:
-        _warn_as_on_a_miss(create)
+    if isinstance(verify, str):
+        _warn_as_httpx_would(create)
     return context_like(trust, owner)
-
-
-def _empty_default(default_ssl_context: Function, its_ssl: ModuleType) -> object:
-    return call_without_loading(default_ssl_context, its_ssl.SSLContext, _trust_env=False)
 
 
 def _known_factory(package: str, init: Function) -> Function:
@@ -113,20 +105,21 @@ def _known_factory(package: str, init: Function) -> Function:
     return create
 
 
-def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...]:
-    """What the factory will load. A directory alone costs no load, and so counts as nothing."""
-    if isinstance(verify, str):
-        if not verify:
-            raise Uncacheable("verify= is an empty path", "Pass verify=True.")
-        return () if os.path.isdir(verify) else (verify,)
+def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...] | None:
+    """What the factory would load. None if httpx2 would turn to OpenSSL's default places.
+
+    A directory alone costs no load, and so counts as nothing.
+    """
     environ = os.environ if trust_env else {}
+    if isinstance(verify, str):
+        return () if os.path.isdir(verify) else (verify,)
     if path := environ.get("SSL_CERT_FILE"):
         return (path,)
     if environ.get("SSL_CERT_DIR"):
         return ()
-    if package == "httpx2":
-        return _compiled_in()
-    return (os.fsdecode(importlib.import_module("certifi").where()),)
+    return (
+        None if package == "httpx2" else (os.fsdecode(importlib.import_module("certifi").where()),)
+    )
 
 
 def _compiled_in() -> tuple[str, ...]:
@@ -156,7 +149,7 @@ def _identity(cert: object) -> Identity | None:
     return identity_of(cert)
 
 
-def _warn_as_on_a_miss(create: Function) -> None:
+def _warn_as_httpx_would(create: Function) -> None:
     """httpx's factory has not run, so its warning about a path as `verify` is repeated here."""
     code = create.__code__
     registry = create.__globals__.setdefault("__warningregistry__", {})

@@ -22,7 +22,7 @@ def require_stock(found: object, name: str, module: str) -> Function:
     if function is None:
         raise unexpected(f"{module}'s {name}")
     if module_of(function) != module:
-        raise Uncacheable(f"other code has replaced {module}'s {name}", _errors.REMOVE_THE_PATCH)
+        raise Uncacheable(f"other code has replaced {module}'s {name}")
     return function
 
 

@@ -52,8 +52,11 @@ def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> 
     if request is not None:
         return chooser.for_request(request)
     if info.required_option:
-        raise Uncacheable("other code changes the connection's TLS", _errors.REMOVE_THE_PATCH)
-    return chooser.for_arguments()
+        raise Uncacheable("other code changes the connection's TLS")
+    overrides = chooser.for_arguments()
+    if not frozen.is_ours(conn.ssl_context):
+        events.not_isolated(original_class(conn), _compat.origin_host(conn))
+    return overrides
 
 
 class _Chooser:
@@ -97,7 +100,6 @@ class _Chooser:
             overrides = self._load(settings._replace(ca_paths=ca_paths), conn)
         else:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
-            events.context_supplied(conn.ssl_context, original_class(conn))
         if _compat.has_tls_to_proxy(conn) and _compat.has_known_proxy_check(conn):
             proxy = self._for_proxy(_read_settings(conn, self._environment))
             return overrides._replace(proxy=proxy)
@@ -209,7 +211,6 @@ def _ca_paths(file: str | None, directory: str | None) -> tuple[str, ...]:
 class Urllib3Builder(NamedTuple):
     environment: TLSEnvironment
     check_hostname: bool
-    library: str = "urllib3"
 
     @property
     def context_class(self) -> type:
@@ -260,7 +261,7 @@ def stock_environment() -> TLSEnvironment:
         raise unsupported
     if not environment.has_stock_functions:
         reason = "another library has replaced urllib3's TLS functions"
-        raise Uncacheable(reason, _errors.REMOVE_THE_PATCH, is_process_wide=True)
+        raise Uncacheable(reason, is_process_wide=True)
     return environment
 
 
@@ -273,7 +274,7 @@ def require_shareable(environment: TLSEnvironment) -> None:
     if not _compat.is_shareable(environment.context_class):
         module = environment.context_class.__module__
         reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
-        raise Unshareable(reason, _errors.REMOVE_THE_PATCH, is_process_wide=True)
+        raise Unshareable(reason, is_process_wide=True)
 
 
 def _new_context(settings: TLSSettings) -> ssl.SSLContext:

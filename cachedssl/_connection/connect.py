@@ -12,7 +12,7 @@ import urllib3
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._diagnostics import counts, events
-from .._errors import REMOVE_THE_PATCH, ContextError, Uncacheable, cannot_apply, does_not_load
+from .._errors import ContextError, Uncacheable, cannot_apply, does_not_load
 from .._patches import original_class, temporarily
 from .._tls.cache import Lookup, default_cache
 from .._tls.files import signature, snapshot
@@ -184,7 +184,7 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
         if overrides.built is None:  # The owner's context is one from get_context.
             raise
         _close_socket(conn)
-        raise Uncacheable("other code changes the connection's TLS", REMOVE_THE_PATCH) from error
+        raise Uncacheable("other code changes the connection's TLS") from error
     finally:
         _count_saved_load(conn, info, overrides.lookup)
     _tag(conn, info, overrides)
@@ -229,7 +229,7 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
 
 
 def _patched() -> Uncacheable:
-    return Uncacheable("another library has patched urllib3's connect", REMOVE_THE_PATCH)
+    return Uncacheable("another library has patched urllib3's connect")
 
 
 def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
@@ -261,7 +261,7 @@ def _refuse_to_prompt(info: ConnectionInfo) -> None:
 
 def _after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
     if _stock_loads_cas(conn):
-        events.loaded_uncached()
+        counts.add(loads=1)
     _untag_if_files_changed(info)
 
 

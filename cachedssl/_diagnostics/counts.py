@@ -8,20 +8,20 @@ import time
 from collections import OrderedDict, defaultdict, deque
 from contextlib import suppress
 from types import SimpleNamespace
+from typing import Callable
 
-from .._locking import at_fork, is_holding_a_lock, lock, remember
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Callable
+from .._imports import PACKAGE
+from .._locking import at_fork, is_holding_a_lock, lock
 
 MAX_ENTRIES = 64
+WHY_REPEATED = "each load was for a new ssl_context, configure= function or ContextCache"
+AVOID_REPEATS = "Make it once, and keep it. --trace-loads shows where the loads come from."
 
 
 class Bypass(SimpleNamespace):
     """One reason for not caching or not sharing."""
 
-    __module__ = "cachedssl._report"  # Where pickles look for it.
+    __module__ = f"{PACKAGE}._report"  # Where pickles look for it.
 
     count: int
     source: str  # The class of the first adapter or connection that it applied to.
@@ -29,26 +29,11 @@ class Bypass(SimpleNamespace):
     remedy: str
 
 
-class Repeat(SimpleNamespace):
-    """One reason for loading the same CAs again."""
-
-    __module__ = "cachedssl._report"
-
-    count: int
-    remedy: str
-
-
 totals: defaultdict[str, float] = defaultdict(int)
 bypasses: OrderedDict[str, Bypass] = OrderedDict()
-repeats: OrderedDict[str, Repeat] = OrderedDict()
 repaired: OrderedDict[str, None] = OrderedDict()  # Paths.
+not_isolated: OrderedDict[str, None] = OrderedDict()  # Each names a host and a class.
 _waiting: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
-
-# What is in force, as install() and the launcher have said.
-covers_other_clients = False
-own_installation: object = None
-launcher_options = "no install()"
-is_verbose = False
 
 
 def clock() -> float:
@@ -104,22 +89,8 @@ def add(**amounts: float) -> None:
     _say_what_waits()  # A load is counted once it has ended.
 
 
-def add_bypass(reason: str, remedy: str, source: str, host: str) -> None:
-    with lock:
-        bypass = bypasses.get(reason, Bypass(count=0, source=source, host=host, remedy=remedy))
-        bypass.count += 1
-        remember(bypasses, reason, bypass, MAX_ENTRIES)
-
-
-def add_repeat(difference: str, remedy: str) -> None:
-    with lock:
-        repeat = repeats.get(difference, Repeat(count=0, remedy=remedy))
-        repeat.count += 1
-        remember(repeats, difference, repeat, MAX_ENTRIES)
-
-
 def reset() -> None:
-    for table in (totals, bypasses, repeats, repaired, _waiting):
+    for table in (totals, bypasses, repaired, not_isolated, _waiting):
         table.clear()
 
 

@@ -5,17 +5,13 @@ Each pattern takes linear time, since a file may hold 16 MiB of anything.
 
 from __future__ import annotations
 
-import binascii
+import base64
 import re
-from contextlib import suppress
 from typing import Iterator, NamedTuple
 
 CERTIFICATE_LABELS = ("CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE")
-CRL_LABELS = ("X509 CRL",)
-RESTRICTION_LABELS = ("TRUSTED CERTIFICATE", *CRL_LABELS)
+CA_LABELS = (*CERTIFICATE_LABELS, "X509 CRL")
 
-# A marker wherever it stands, for text that OpenSSL would not take.
-MARKER = r"-----(BEGIN|END) ([A-Z0-9 #.]{1,40})-----"
 # OpenSSL takes a BEGIN that starts a line. A byte order mark may stand before it, but only at the
 # start of the file or right after a block. The literal comes first, which makes a search quick.
 _BLOCK = (
@@ -23,7 +19,7 @@ _BLOCK = (
     rb"|(?<=-\n\xef\xbb\xbf.{11})|(?<=-\r\n\xef\xbb\xbf.{11}))"
     rb"(?P<label>[A-Z0-9 #.]{1,40})-----[^\n!-~]*\n"
     rb"(?P<body>(?:Proc-Type:.{1,40}\nDEK-Info:.{1,100}\n)?[^-]*)"
-    rb"(?P<end>(?<=\n)-----END (?P=label)-----)?"
+    rb"(?P<end>(?<=\n)-----END (?P=label)-----(?=[^\n!-~]*(?:\n|\Z)))?"
 )
 # A line that is no comment and has the start of DER, or a run of base64 that is no hex fingerprint.
 _SKIPPED = (
@@ -31,21 +27,38 @@ _SKIPPED = (
     rb"(?:(?<![A-Za-z0-9+/])(?![0-9A-Fa-f]{60})[A-Za-z0-9+/]{60}|\x30\x82[\s\S]{0,2}\x30[\x81\x82])"
 )
 _KEY = rb"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(-----END [A-Z ]{1,40}-----|\Z)"
-_NO_CA_LABELS = ("KEY", "PARAMETERS", "REQUEST")
+_NO_CA_LABELS = (b"KEY", b"PARAMETERS", b"REQUEST")
 
 
 class Block(NamedTuple):
     label: str
     body: bytes
+    text: bytes  # From its BEGIN to its END.
     start: int
-    end: int
     is_closed: bool
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.label.startswith("ENCRYPTED") or self.body.startswith(b"Proc-Type")
 
 
 def taken_from(data: bytes) -> Iterator[Block]:
     """The blocks that OpenSSL sees. It passes over all other text, an indented block included."""
     for match in re.finditer(_BLOCK, data):
-        yield Block(match["label"].decode(), match["body"], *match.span(), bool(match["end"]))
+        label, body, end = match.groups()
+        yield Block(label.decode(), body, match[0], match.start(), bool(end))
+
+
+def from_base64(digits: bytes) -> bytes:
+    """Empty if it has anything but base64 and white space."""
+    try:
+        return base64.b64decode(digits.translate(None, b" \t\r\n"), validate=True)
+    except ValueError:
+        return b""
+
+
+def line_at(data: bytes, position: int) -> int:
+    return data.count(b"\n", 0, position) + 1
 
 
 def first(data: bytes, suffix: str) -> Block | None:
@@ -58,16 +71,15 @@ def decoded(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
     found = set()
     for block in taken_from(data):
         if block.label in labels:
-            with suppress(binascii.Error):
-                der = binascii.a2b_base64(block.body)
-                size = 4 + int.from_bytes(der[2:4], "big")  # Under 256 bytes, this cuts nothing.
-                found.add(der[:size])
+            der = from_base64(block.body)
+            size = 4 + int.from_bytes(der[2:4], "big")  # Under 256 bytes, this cuts nothing.
+            found.add(der[:size])
     return found
 
 
 def has_cas(data: bytes) -> bool:
     """Whether OpenSSL sees a certificate or a CRL in it."""
-    return any(block.label in CERTIFICATE_LABELS + CRL_LABELS for block in taken_from(data))
+    return any(block.label in CA_LABELS for block in taken_from(data))
 
 
 def without_keys(data: bytes) -> bytes:
@@ -76,15 +88,16 @@ def without_keys(data: bytes) -> bytes:
 
 def first_skipped_line(data: bytes) -> int | None:
     """Where a bundle has what looks like a certificate outside every block that OpenSSL loads."""
-    pieces, position = [], 0
-    for block in taken_from(data):
-        if block.label in CERTIFICATE_LABELS + CRL_LABELS or block.label.endswith(_NO_CA_LABELS):
-            pieces.append(data[position : block.start])
-            pieces.append(b"\n" * data.count(b"\n", block.start, block.end))
-            position = block.end
-    rest = b"".join([*pieces, data[position:]]).replace(b"\0", b"")  # UTF-16 then reads as ASCII.
+
+    def blanked_if_loaded(block: re.Match[bytes]) -> bytes:
+        is_loaded = block["label"].decode() in CA_LABELS or block["label"].endswith(_NO_CA_LABELS)
+        return b"\n" * block[0].count(b"\n") if is_loaded else block[0]
+
+    rest = re.sub(_BLOCK, blanked_if_loaded, data).replace(
+        b"\0", b""
+    )  # UTF-16 then reads as ASCII.
     found = re.search(_SKIPPED, rest)
-    return None if found is None else rest.count(b"\n", 0, found.start()) + 1
+    return None if found is None else line_at(rest, found.start())
 
 
 def has_only_certificates(data: bytes) -> bool:

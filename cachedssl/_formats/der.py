@@ -1,18 +1,16 @@
-"""As much of DER as it takes to tell files apart and to read a few of their fields.
+"""As much of DER as it takes to split a file, and to read a few fields of a certificate.
 
-Nothing here decides whether a certificate is valid. Each function raises ValueError on bad input.
+Nothing here decides whether a certificate is valid. Bad input raises ValueError.
 """
 
 from __future__ import annotations
 
-import base64
 import calendar
 import hashlib
 from itertools import islice
 from typing import Iterator, NamedTuple
 
-INTEGER, OCTET_STRING, OBJECT_ID, SEQUENCE = 0x02, 0x04, 0x06, 0x30
-_UTF8_STRING, _UTC_TIME, _SET, _VERSION = 0x0C, 0x17, 0x31, 0xA0
+SEQUENCE, _UTF8_STRING, _UTC_TIME, _SET = 0x30, 0x0C, 0x17, 0x31
 # The string types that OpenSSL converts to UTF-8 before it hashes a name.
 _ENCODINGS = {0x0C: "utf-8", 0x1C: "utf-32-be", 0x1E: "utf-16-be"}
 _ENCODINGS.update(dict.fromkeys((0x13, 0x14, 0x16, 0x1A), "latin-1"))
@@ -26,111 +24,54 @@ class Element(NamedTuple):
     whole: bytes
 
 
-def looks_like_der(data: bytes) -> bool:
-    return data[:1] == b"\x30" and (b"\x80" <= data[1:2] <= b"\x84" or data[2:4] == b"\x02\x01")
+def elements(data: bytes) -> Iterator[Element]:
+    """Padding or a newline may follow the last one."""
+    position, padding = 0, len(data.rstrip(b"\0\t\r\n "))
+    while position < padding:
+        start, end = _content_at(data, position)
+        if data[position + 1 : start] == _OPEN_ENDED:
+            end = _open_end(data, start)
+        yield Element(data[position], data[start:end], data[position:end])
+        position = end
 
 
-def _is_open_ended(element: bytes) -> bool:
-    return element[1:2] == _OPEN_ENDED
-
-
-def header(data: bytes) -> tuple[int, int]:
-    """The sizes of the first element's header and content."""
-    if len(data) < 2:
+def _content_at(data: bytes, position: int) -> tuple[int, int]:
+    start = position + 2
+    size = int.from_bytes(data[position + 1 : start], "big")
+    if size >= 0x80:
+        start += size - 0x80
+        size = int.from_bytes(data[position + 2 : start], "big")
+    if start + size > len(data):
         raise ValueError("truncated DER")
-    if data[1] < 0x80:
-        return 2, data[1]
-    size = 2 + (data[1] & 0x7F)
-    return size, int.from_bytes(data[2:size], "big")
+    return start, start + size
 
 
-def size_at(data: bytes, start: int, may_be_ber: bool = False) -> int:
-    """The size of the whole element that starts there."""
-    position, depth = start, 0
+def _open_end(data: bytes, position: int) -> int:
+    depth = 1
     for _ in range(_MAX_OPEN_ENDED_STEPS):
-        head = data[position : position + 10]
-        if _is_open_ended(head):
-            if not may_be_ber:
-                raise ValueError("not DER")
-            depth += 1
-        elif depth and head.startswith(_END):
-            depth -= 1
-        position += sum(header(head))
-        if position > len(data):
-            raise ValueError("truncated DER")
+        header = data[position : position + 2]
+        depth += header.endswith(_OPEN_ENDED) - (header == _END)
+        _, position = _content_at(data, position)
         if not depth:
-            return position - start
+            return position
     raise ValueError("too many elements")
 
 
-def elements(data: bytes, may_be_ber: bool = False) -> Iterator[Element]:
-    position = 0
-    while position + 1 < len(data):
-        start, size = position + 2, data[position + 1]
-        if size > 0x80:
-            start += size - 0x80
-            size = int.from_bytes(data[position + 2 : start], "big")
-            end = start + size
-        elif size == 0x80:
-            end = position + size_at(data, position, may_be_ber)
-            size = end - len(_END) - start
-        else:
-            end = start + size
-        if end > len(data):
-            break
-        yield Element(data[position], data[start : start + size], data[position:end])
-        position = end
-    if position != len(data):
-        raise ValueError("truncated DER")
-
-
-def first_sequence(data: bytes) -> bytes:
-    """The SEQUENCE that `data` starts with, or nothing if it is not all there."""
-    if not data.startswith(bytes([SEQUENCE])):
-        return b""
-    try:
-        return data[: size_at(data, 0)]
-    except ValueError:
-        return b""
-
-
-def children(data: bytes, count: int, may_be_ber: bool = False) -> list[Element]:
+def children(data: bytes, count: int) -> list[Element]:
     """Up to `count` of the elements inside the first one."""
-    (parent,) = islice(elements(data, may_be_ber), 1)
-    return list(islice(elements(parent.content, may_be_ber), count))
+    (parent,) = islice(elements(data), 1)
+    return list(islice(elements(parent.content), count))
 
 
-def dotted(object_id: Element) -> str:
-    numbers, number = [], 0
-    for byte in object_id.content[:32]:
-        number = number << 7 | byte & 0x7F
-        if byte < 0x80:
-            numbers.append(number)
-            number = 0
-    if object_id.tag != OBJECT_ID or not numbers:
-        raise ValueError("not an object identifier")
-    return ".".join(map(str, (*divmod(numbers[0], 40), *numbers[1:])))
-
-
-def to_pem(label: str, data: bytes, headers: str = "") -> bytes:
-    digits = base64.b64encode(data)
-    lines = [digits[start : start + 64] for start in range(0, len(digits), 64)]
-    begin = f"-----BEGIN {label}-----{headers}"
-    return b"\n".join([begin.encode(), *lines, f"-----END {label}-----\n".encode()])
-
-
-def issuer_and_subject(certificate: bytes) -> tuple[bytes, bytes]:
-    fields = _fields(certificate)
-    return fields[2].whole, fields[4].whole
-
-
-def key_algorithm(certificate: bytes) -> Element:
-    (algorithm,) = children(_fields(certificate)[5].whole, 1)
-    return algorithm
+def sequences(certificate: bytes) -> list[bytes]:
+    """Its signature algorithm, issuer, validity, subject and public key. A CRL has only two."""
+    (signed,) = children(certificate, 1)
+    return [field.whole for field in children(signed.whole, 7) if field.tag == SEQUENCE]
 
 
 def not_after(certificate: bytes) -> float:
-    _, when = children(_fields(certificate)[3].whole, 2)
+    _, _, validity, *_ = sequences(certificate)
+    _, when = children(validity, 2)
     text = when.content.decode("ascii")
     if when.tag == _UTC_TIME:
         text = ("19" if text >= "50" else "20") + text
@@ -140,25 +81,18 @@ def not_after(certificate: bytes) -> float:
 
 
 def entry_stem(data: bytes, is_crl: bool = False) -> str:
-    """The name, but for its number, under which OpenSSL looks for this in a CA directory."""
-    (signed,) = children(data, 1)
-    sequences = [field for field in children(signed.whole, 7) if field.tag == SEQUENCE]
-    if len(sequences) < (2 if is_crl else 4):
-        raise ValueError("neither a certificate nor a CRL")
-    name = sequences[1] if is_crl else sequences[3]  # A CRL's issuer, or a certificate's subject.
+    """The name, but for its number, under which OpenSSL looks for this in a CA directory.
+
+    It is a hash of a CRL's issuer or a certificate's subject, and empty for anything else.
+    """
     canonical = b""
-    for part in elements(name.content):
-        canonical += encode(_SET, b"".join(sorted(map(_canonical, elements(part.content)))))
+    try:
+        (name,) = elements(sequences(data)[1 if is_crl else 3])
+        for part in elements(name.content):
+            canonical += encode(_SET, b"".join(sorted(map(_canonical, elements(part.content)))))
+    except (ValueError, IndexError):
+        return ""
     return hashlib.sha1(canonical).digest()[3::-1].hex() + (".r" if is_crl else ".")
-
-
-def _fields(certificate: bytes) -> list[Element]:
-    """The serial number, signature algorithm, issuer, validity, subject and public key."""
-    (signed,) = children(certificate, 1)
-    fields = [field for field in children(signed.whole, 7) if field.tag != _VERSION]
-    if len(fields) < 6:
-        raise ValueError("not a certificate")
-    return fields
 
 
 def _canonical(pair: Element) -> bytes:

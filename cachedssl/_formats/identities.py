@@ -1,169 +1,120 @@
-"""A client's certificates and its key, out of what the reader found."""
+"""A client's certificates and its key, as PEM for OpenSSL."""
 
 from __future__ import annotations
 
-import re
+import json
 from typing import Iterator
 
-from . import der, pkcs12, reader
-from .pem import Unreadable
-from .reader import CERTIFICATE, KEYSTORE, PKCS12, Contents, Item
+from . import blocks, convert, der, pkcs12
+from .convert import CERTIFICATE, Unreadable
 
 _MAX_CERTIFICATES = 1000  # Far more than fit in a handshake.
-_MAX_JSON_BYTES = 1024 * 1024
-_JSON_STRING = re.compile(r'"(?:[^"\\\n]+|\\.)*"?')
-_KEY_LABELS = ("PRIVATE KEY", "PKCS#11 PROVIDER URI")
 _KEYSTORE = (
     "it is a Java keystore. Convert it: keytool -importkeystore -srckeystore {file} "
     "-destkeystore client.p12 -deststoretype PKCS12"
 )
-_OPENSSH = "it is an OpenSSH key. Convert a copy of it: ssh-keygen -p -m PKCS8 -f COPY"
-_PBES2 = "1.2.840.113549.1.5.13"
-_AES_ARC = "2.16.840.1.101.3.4.1."
-_NAMES = {
-    **{f"1.2.840.113549.1.5.{number}": "DES" for number in (1, 3, 10)},
-    **{f"1.2.840.113549.1.5.{number}": "RC2" for number in (4, 6, 11)},
-    **{f"1.2.840.113549.1.12.1.{number}": "RC4" for number in (1, 2)},
-    **{f"1.2.840.113549.1.12.1.{number}": "DES-EDE3" for number in (3, 4)},
-    **{f"1.2.840.113549.1.12.1.{number}": "RC2" for number in (5, 6)},
-    "1.2.840.113549.3.2": "RC2",
-    "1.2.840.113549.3.4": "RC4",
-    "1.2.840.113549.3.7": "DES-EDE3",
-    "1.3.14.3.2.7": "DES",
-}
-_ALWAYS_AVAILABLE = ("AES", "DES-EDE")
-_LEGACY = ("DES", "RC2", "RC4", "BF", "CAST5", "IDEA", "SEED")
-_CONVERT = "openssl pkey -provider legacy -provider default -in {file} -aes256 -out key.pem"
+# AES and triple DES, as a PEM header and as PKCS#8 name them. Every OpenSSL has these.
+_COMMON_CIPHERS = (b"DEK-Info: AES", b"DEK-Info: DES-EDE3", b"\x65\x03\x04\x01", b"\x0d\x03\x07")
+_OLD_CIPHER = (
+    "the key has a cipher that OpenSSL 3 may lack, such as DES, RC2 or RC4. If the password is "
+    "right, convert it: openssl pkey -provider legacy -provider default -in {file} -aes256 "
+    "-out key.pem"
+)
 
 
-def read(data: bytes, password: bytes | None) -> Contents:
-    """The leaf and the key that OpenSSL would take come first, so that a repair never replaces
-    them, for example with an old pair that was indented to turn it off.
+def to_pem(data: bytes, password: bytes | None) -> bytes:
+    """Plain PEM stays as it is, so that it is the identity that it would be as a `cert=` path."""
+    if blocks.first(data, "") and all(map(convert.is_intact, blocks.taken_from(data))):
+        return convert.with_pkcs7_opened(data)
+    data = convert.decoded(data)
+    if convert.kind_of(data) == convert.KEYSTORE:
+        raise Unreadable(_KEYSTORE)
+    if convert.kind_of(data) == convert.PKCS12:
+        return pkcs12.to_pem(data, password)
+    return _from_json(data) if data.lstrip().startswith(b"{") else convert.to_pem(data)
+
+
+def _from_json(data: bytes) -> bytes:
+    """A secret store's reply. Its one key says which certificate is meant, so none is chosen."""
+    try:
+        text = json.dumps(json.loads(data, strict=False))  # That leaves one way to escape.
+    except (ValueError, RecursionError):
+        raise Unreadable("its JSON is damaged. Save the certificate and key as PEM") from None
+    pem, rest = convert.loose_blocks(text.replace("\\r", " ").replace("\\n", " "))
+    if "-----BEGIN" in rest:
+        raise Unreadable("a PEM block in its JSON is damaged or truncated. Copy it again, whole")
+    if pem.count("PRIVATE KEY-----\n") > 2:  # A key has a BEGIN and an END.
+        raise Unreadable("its JSON holds several private keys. Pass just one, with its certificate")
+    return convert.with_pkcs7_opened(pem.encode())
+
+
+def chains(pem: bytes) -> Iterator[bytes]:
+    """PEM with each certificate as the leaf in turn: the first, then those that issued nothing.
+
+    Only one that OpenSSL would read can be the leaf. A badly spaced one is still sent after it.
     """
-    contents = reader.read(data)
-    if contents.text.lstrip().startswith("{") and len(data) < _MAX_JSON_BYTES:
-        data = _JSON_STRING.sub(_kept_if_pem, contents.text).encode("latin-1")
-        contents = reader.read(data)
-    for item in contents.items:
-        if item.label == KEYSTORE:
-            raise Unreadable(_KEYSTORE)
-        if item.label == PKCS12 and not item.fault:
-            return contents._replace(items=pkcs12.items_in(item.data, password))
-    return contents._replace(items=reader.openssls_identity(data) + contents.items)
-
-
-def _kept_if_pem(string: re.Match[str]) -> str:
-    """A JSON secret has other fields too, which would pass for comments or for damaged blocks."""
-    return string[0] if "-----" in string[0] or reader.ENCODED_BEGIN in string[0] else '""'
-
-
-def certificates(contents: Contents) -> list[Item]:
-    """All of them: a part of the chain is never dropped silently."""
-    if contents.unread:
-        raise Unreadable(contents.unread)
-    found = []
-    for item in contents.items:
-        if not item.label.endswith(CERTIFICATE):
-            continue
-        if item.fault:
-            raise Unreadable(item.fault)
-        found.append(item._replace(data=der.first_sequence(item.data)))  # Not its trust settings.
-    if not found:
-        raise Unreadable(_lacks(contents, "certificate"))
-    if len(found) > _MAX_CERTIFICATES:
-        raise Unreadable("it has far more certificates than a chain. Keep only the client's")
-    return found
-
-
-def private_key(contents: Contents) -> Item:
-    """The first one, as OpenSSL has it."""
-    for item in contents.items:
-        if not item.label.endswith(_KEY_LABELS):
-            continue
-        if item.fault:
-            raise Unreadable(item.fault)
-        if item.label == "OPENSSH PRIVATE KEY":
-            raise Unreadable(_OPENSSH)
-        return item
-    raise Unreadable(contents.unread or _lacks(contents, "private key"))
-
-
-def _lacks(contents: Contents, what: str) -> str:
-    if contents.form == "PEM":
-        what = f"PEM {what}"
-    return contents.encoded_pem or f"it holds no {what}. Pass both the certificate and its key"
-
-
-def key_as_pem(key: Item) -> bytes:
-    if key.encryption is None:
-        return der.to_pem(key.label, key.data)
-    headers = "\nProc-Type: 4,ENCRYPTED\nDEK-Info: {},{}\n".format(*key.encryption)
-    return der.to_pem(key.label, key.data, headers)
-
-
-def chains(items: list[Item]) -> Iterator[bytes]:
-    """PEM with each certificate as the leaf in turn: the first, then those that issued nothing."""
-    names: dict[bytes, tuple[bytes, bytes]] = {}
-    for item in items:
-        try:
-            names[item.data] = der.issuer_and_subject(item.data)
-        except ValueError:
-            raise Unreadable(f"the certificate at {item.place} is damaged. Copy it again") from None
+    if blocks.first(pem, CERTIFICATE) is None:
+        raise Unreadable("it holds no PEM certificate. Pass both the certificate and its key")
+    first, *others = _names_in(pem)
+    loose, rest = convert.loose_blocks(pem.decode("latin-1").replace("\\n", " "))
+    if line := blocks.first_skipped_line(rest.encode("latin-1")):
+        raise Unreadable(f"line {line} has a certificate that is not PEM. Convert or remove it")
+    names = {**_names_in(pem), **_names_in(loose.encode())}
     issuers = {issuer for issuer, _ in names.values()}
-    first, *rest = names
-    rest.sort(key=lambda certificate: names[certificate][1] in issuers)
-    for leaf in (first, *rest):
-        yield b"".join(der.to_pem(CERTIFICATE, each) for each in _from_leaf(leaf, names))
+    others.sort(key=lambda certificate: names[certificate][1] in issuers)
+    for leaf in (first, *others):
+        yield b"".join(convert.pem_of(CERTIFICATE, each) for each in _from_leaf(leaf, names))
+
+
+def _names_in(pem: bytes) -> dict[bytes, tuple[bytes, bytes]]:
+    """Each certificate as DER, without any trust settings, and its issuer and subject."""
+    names = {}
+    for block in blocks.taken_from(pem):
+        if block.label.endswith(CERTIFICATE):
+            convert.require_whole(pem, block)
+            try:
+                certificate = next(der.elements(blocks.from_base64(block.body))).whole
+                _, issuer, _, subject, _ = der.sequences(certificate)
+            except (ValueError, StopIteration):
+                raise Unreadable(
+                    "a CERTIFICATE block is damaged, or holds something else"
+                ) from None
+            names[certificate] = issuer, subject
+        if len(names) > _MAX_CERTIFICATES:
+            raise Unreadable("it has far more certificates than a chain. Keep only the client's")
+    return names
 
 
 def _from_leaf(leaf: bytes, names: dict[bytes, tuple[bytes, bytes]]) -> list[bytes]:
     """Each certificate is followed by its issuer, as TLS 1.2 asks. Any others come last."""
-    by_subject = {}
-    for certificate, (_, subject) in reversed(list(names.items())):
-        by_subject[subject] = certificate
+    by_subject = {subject: certificate for certificate, (_, subject) in reversed(names.items())}
     chain: dict[bytes, None] = {}
     following: bytes | None = leaf
     while following is not None and following not in chain:
         chain[following] = None
         issuer, _ = names[following]
         following = by_subject.get(issuer)
-    return [*chain, *(certificate for certificate in names if certificate not in chain)]
+    return list({**chain, **names})
 
 
-def is_encrypted(key: Item) -> bool:
-    return key.encryption is not None or key.label == "ENCRYPTED PRIVATE KEY"
+def private_key(pem: bytes) -> blocks.Block:
+    """The first one, as OpenSSL has it."""
+    key = blocks.first(pem, "PRIVATE KEY") or blocks.first(pem, "PKCS#11 PROVIDER URI")
+    if key is None:
+        raise Unreadable("it holds no PEM private key. Pass both the certificate and its key")
+    if key.label == "OPENSSH PRIVATE KEY":
+        raise Unreadable("it is an OpenSSH key. Convert a copy: ssh-keygen -p -m PKCS8 -f COPY")
+    convert.require_whole(pem, key)
+    return key
 
 
-def why_it_stays_locked(key: Item, password: bytes | None) -> str | None:
-    if not is_encrypted(key):
-        return None
+def why_refused(key: blocks.Block, password: bytes | None) -> str:
+    """OpenSSL gives the same error for each of these."""
+    if not key.is_encrypted:
+        return "the key is damaged, or of a kind that cannot be used here. Export it again, as PEM"
     if not password:
         return "the private key is encrypted. Give ClientCert its password="
-    try:
-        cipher = _cipher_of(key)
-    except ValueError:
-        return f"the key at {key.place} is damaged. Copy it again"
-    if cipher.startswith(_ALWAYS_AVAILABLE):
+    start = key.body[:60] + blocks.from_base64(key.body)[:140]
+    if any(cipher in start for cipher in _COMMON_CIPHERS):
         return "the password is wrong, or the key is damaged"
-    if cipher.startswith(_LEGACY):
-        return (
-            f"the key is encrypted with {cipher}, which OpenSSL 3 leaves out by default. "
-            f"If the password is right, convert it: {_CONVERT}"
-        )
-    return (
-        f"OpenSSL lacks the key's cipher, {cipher}, or the password does not fit. "
-        f"To convert it: {_CONVERT}"
-    )
-
-
-def _cipher_of(key: Item) -> str:
-    if key.encryption is not None:
-        return key.encryption[0].upper()
-    (algorithm,) = der.children(key.data, 1)
-    scheme, parameters = der.children(algorithm.whole, 2)
-    number = der.dotted(scheme)
-    if number == _PBES2:
-        _, encryption = der.children(parameters.whole, 2)
-        (cipher,) = der.children(encryption.whole, 1)
-        number = der.dotted(cipher)
-    return "AES" if number.startswith(_AES_ARC) else _NAMES.get(number, number)
+    return _OLD_CIPHER

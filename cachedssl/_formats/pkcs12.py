@@ -5,20 +5,20 @@ from __future__ import annotations
 from contextlib import contextmanager
 from typing import Any, Iterator
 
-from . import der
-from .pem import CONVERT_PKCS12, Unreadable
-from .reader import CERTIFICATE, Item
+from . import blocks, der
+from .convert import CERTIFICATE, Unreadable, pem_of
 
-_RSA, _RSA_PSS = "1.2.840.113549.1.1.1", "1.2.840.113549.1.1.10"
-_CONVERT = f"{CONVERT_PKCS12} -out client.pem"
-_PLACE = "its PKCS#12 data"
+_RSA_PSS = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x0a"
+_CONVERT = (
+    "For an old cipher, add -legacy to this. Convert it: openssl pkcs12 -in {file} -out client.pem"
+)
 
 
-def items_in(data: bytes, password: bytes | None) -> list[Item]:
-    serialization = _import_serialization("PKCS#12")
-    _require_usable(password or b"")
+def to_pem(data: bytes, password: bytes | None) -> bytes:
+    if password and (b"\0" in password or password.decode(errors="replace").encode() != password):
+        raise Unreadable(f"its password has a null byte, or is not UTF-8. {_CONVERT}")
     cause = f"cryptography cannot parse its PKCS#12 data, which may be damaged. {_CONVERT}"
-    with _translated(cause):
+    with _cryptography("PKCS#12", cause) as serialization:
         try:
             key, leaf, chain = serialization.pkcs12.load_key_and_certificates(data, password)
         except ValueError as error:
@@ -26,80 +26,48 @@ def items_in(data: bytes, password: bytes | None) -> list[Item]:
                 raise
             wrong = "the password is wrong" if password else "it needs a password"
             raise Unreadable(f"{wrong}, or cryptography cannot decrypt it. {_CONVERT}") from None
-    with _translated("cryptography cannot export what it holds. " + _CONVERT):
-        encoding = serialization.Encoding.DER
+        encoding, form = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8
         certificates = [each.public_bytes(encoding) for each in (leaf, *chain) if each is not None]
-        items = [Item(CERTIFICATE, certificate, _PLACE) for certificate in certificates]
-        if key is not None:
-            form = serialization.PrivateFormat.PKCS8
-            plain = key.private_bytes(encoding, form, serialization.NoEncryption())
-            plain = _as_its_certificate_has_it(plain, certificates)
-            items.append(Item("PRIVATE KEY", plain, _PLACE))
-    return items
-
-
-def encrypted_anew(key: bytes, password: bytes | None, new_password: bytes, cause: str) -> bytes:
-    """PEM to PEM. `cause` is what to say if the key does not open."""
-    what = "on this system, a key that is held in memory or has to be converted"
-    serialization = _import_serialization(what)
-    with _translated(cause):
-        loaded = serialization.load_pem_private_key(key, password)
-        encryption = serialization.BestAvailableEncryption(new_password)
-        form = serialization.PrivateFormat.PKCS8
-        encrypted: bytes = loaded.private_bytes(serialization.Encoding.PEM, form, encryption)
-    return encrypted
-
-
-def is_rsa_pss_key(key: Item) -> bool:
-    try:
-        return _name_of(der.children(key.data, 2)[1]) == _RSA_PSS
-    except (ValueError, IndexError):
-        return False
+        pem = b"".join(pem_of(CERTIFICATE, certificate) for certificate in certificates)
+        if key is None:
+            return pem
+        plain = key.private_bytes(encoding, form, serialization.NoEncryption())
+        return pem + pem_of("PRIVATE KEY", _as_its_certificate_has_it(plain, certificates))
 
 
 def _as_its_certificate_has_it(key: bytes, certificates: list[bytes]) -> bytes:
     """cryptography turns an RSA-PSS key into a plain RSA key, which OpenSSL takes for another."""
-    version, algorithm, secret = der.children(key, 3)
-    if _name_of(algorithm) != _RSA:
-        return key
-    _, modulus = der.children(secret.content, 2)
+    version, _, secret = der.children(key, 3)
     for certificate in certificates:
-        algorithm = der.key_algorithm(certificate)
-        if _name_of(algorithm) == _RSA_PSS and modulus.whole in certificate:
+        algorithm, public_key = der.children(der.sequences(certificate)[-1], 2)
+        if _RSA_PSS in algorithm.content and public_key.content[-64:-16] in secret.content:
             return der.encode(der.SEQUENCE, version.whole + algorithm.whole + secret.whole)
     return key
 
 
-def _name_of(algorithm: der.Element) -> str:
-    (name,) = der.children(algorithm.whole, 1)
-    return der.dotted(name)
-
-
-def _require_usable(password: bytes) -> None:
-    if b"\0" in password:  # Some versions panic.
-        raise Unreadable("a PKCS#12 password cannot hold a null byte")
-    if password.decode(errors="replace").encode() != password:
-        raise Unreadable(f"its password is not UTF-8, which cryptography needs. {_CONVERT}")
+def encrypted_anew(key: blocks.Block, password: bytes | None, new: bytes, cause: str) -> bytes:
+    """`cause` is what to say if the key does not open."""
+    if _RSA_PSS in blocks.from_base64(key.body):
+        raise Unreadable("on this system, an RSA-PSS key has to be a plain PEM file")
+    what = "on this system, a key that is held in memory or has to be converted"
+    with _cryptography(what, cause) as serialization:
+        loaded = serialization.load_pem_private_key(key.text, password)
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+        return bytes(loaded.private_bytes(*form, serialization.BestAvailableEncryption(new)))
 
 
 @contextmanager
-def _translated(cause: str) -> Iterator[None]:
-    """cryptography's exceptions vary with its version. Any other, such as a signal's, passes."""
-    try:
-        yield
-    except BaseException as error:
-        is_its_own = type(error).__module__.startswith(("cryptography", "pyo3"))
-        if is_its_own or isinstance(error, (ValueError, TypeError, AssertionError, OverflowError)):
-            raise Unreadable(cause) from None
-        if isinstance(error, Warning):  # The program has turned warnings into errors.
-            raise Unreadable(f"cryptography warns about its encoding. {_CONVERT}") from None
-        raise
-
-
-def _import_serialization(what: str) -> Any:
+def _cryptography(what: str, cause: str) -> Iterator[Any]:
+    """Its exceptions vary with its version. Any other, such as a signal handler's, passes."""
     try:
         import cryptography.hazmat.primitives.serialization.pkcs12
     except ImportError:
         extra = 'Install the extra cachedssl[pkcs12]: pip install ".[pkcs12]" in a clone'
         raise Unreadable(f"{what} needs the cryptography package. {extra}") from None
-    return cryptography.hazmat.primitives.serialization
+    try:
+        yield cryptography.hazmat.primitives.serialization
+    except BaseException as error:
+        usual = ValueError, TypeError, AssertionError, OverflowError, Warning
+        if isinstance(error, usual) or type(error).__module__.startswith(("cryptography", "pyo3")):
+            raise Unreadable(cause) from None
+        raise

@@ -1,1 +1,1 @@
-"""python -m cachedssl and cachedssl.auto. Neither imports ssl before the program does."""
+"""The `cachedssl` command and cachedssl.auto. Neither imports ssl before the program does."""

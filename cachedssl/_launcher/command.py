@@ -1,101 +1,126 @@
-"""The command line."""
+"""The command line. It sets the environment, and then becomes the program.
+
+In a Python program, site/sitecustomize.py reads that environment and starts cachedssl.
+"""
 
 from __future__ import annotations
 
+import argparse
+import glob
+import os
+import re
+import shutil
+import signal
+import subprocess
 import sys
+import sysconfig
+from contextlib import suppress
+from typing import NoReturn, Sequence
 
 from .. import __version__
-from . import program
-from .start import options_in, start, take_option
-from .target import become, fail, find, is_this_python
+from .start import FLAGS, cover_new_pythons, options_in
 
-# Not argparse: a module imported here would hide the program's own module of that name.
-_USAGE = "usage: python -m cachedssl [options] (script | command | -m module | -c code) [args...]"
-_HELP = f"""{_USAGE}
-
-Run a Python program so that requests and urllib3 load each CA bundle once.
-A command is a Python script on PATH, such as celery or gunicorn, or this `python`.
-Any other program, such as a shell script, runs with --children.
-
-options:
-  --other-clients      also cache for botocore, httpx, http.client and urlopen
-  --share-connections  also keep connections alive between Sessions
-  --children           also cover children that start this Python anew
-  --cache-size N       keep up to N contexts, in place of 64
-  --verbose            each process says on stderr that it caches, and what it saves
-  --report             at exit, print what was saved to stderr
-  --trace-loads        print the lines of the program that cause CA loads, in any library
-  -m module            run a module, as `python -m` does
-  -c code              run this code, as `python -c` does
-  --version            print cachedssl's version and exit
-  -h, --help           print this text and exit
-
-Everything after the script, command, module or code goes to the program.
-Children made with fork are always covered.
-CACHEDSSL_OPTIONS may hold options too, and CACHEDSSL_DISABLE=1 turns the caching off."""
-_ANSWERS = {"-h": _HELP, "--help": _HELP, "--version": f"cachedssl {__version__}"}
-_RUNNERS = {"-m": program.run_module, "-c": program.run_code, "--": program.run_script}
+_USAGE = "cachedssl [options] (script | command | -m module | -c code) [args...]"
+_DESCRIPTION = """Run a Python program so that requests and urllib3 load each CA bundle once. Any
+other program, such as a shell script, runs with --children. CACHEDSSL_OPTIONS may hold options too,
+and CACHEDSSL_DISABLE=1 turns the caching off."""
+# A #! line that names Python, and what follows the name. For a long path, pip puts that in a second
+# line, for the shell. On Windows, pip's commands are small programs with such a line after them.
+_PYTHON_LINE = rb"(?:\A|\0)#!(?:/bin/sh\n')?[^\n\0]{0,999}(?:python|pypy)[\w.]*[\"']? *([^\n]*)"
+_INTERPRETER = r"(?i)(python|pypy)[\d.]*[tw]?(\.exe)?"
+# Python's options up to -I, -E or -S, with any of which it does not run our sitecustomize.
+_IGNORES_US = r"(-(?![- ])[^ cmWX]*([WX] ?\S+)? )*-[^ cmWX-]*[IES]"
 
 
-def main() -> None:
-    arguments, options = sys.argv[1:], {}
-    while _first(arguments).startswith("--") and arguments[0] not in ("--", *_ANSWERS):
-        try:
-            options.update(take_option(arguments))
-        except ValueError as problem:
-            fail(str(problem))
-    if _first(arguments) in _ANSWERS:
-        print(_ANSWERS[arguments[0]])
-        return
-    ours = sys.argv[1 : -len(arguments)]
-    kind, target, *rest = _with_kind_first(arguments)
-    options = {**options_in("CACHEDSSL_OPTIONS"), **options}
-    if kind == "--" and is_this_python(target):
-        kind, target, *rest = _with_kind_first(_after_python(ours, rest))
-    elif kind == "--":
-        target, is_python = find(target)
-        if not is_python:
-            start({**options, "--children": ""})
-            become(target, rest)
-    start(options)
-    program.run(_RUNNERS[kind], target, rest)
+def main(python_flags: Sequence[str] = ()) -> NoReturn:
+    ours, command = _parse(sys.argv[1:])
+    options = options_in("CACHEDSSL_OPTIONS", "CACHEDSSL_FLAGS", more=ours)
+    path = None if command[0].startswith("-") else _executable(command[0])
+    if path is None:
+        command, path = [sys.executable, *python_flags, *command], sys.executable
+    flags = _flags_of(path, command)
+    if flags is None:
+        options["--children"] = ""
+    elif re.match(_IGNORES_US, flags):
+        print("cachedssl: not caching, since Python has -I, -E or -S", file=sys.stderr, flush=True)
+    else:
+        os.environ["CACHEDSSL_MAIN"] = "1"
+    if "CACHEDSSL_MAIN" in os.environ or "--children" in options:
+        cover_new_pythons(options)
+    try:
+        _become(path, command)
+    except OSError as error:
+        cause = f"{error.strerror}. Check its #! line, and that it is executable"
+        print(f"cachedssl: cannot run {path}: {cause}", file=sys.stderr)
+        sys.exit(2)
 
 
-def _first(arguments: list[str]) -> str:
-    return next(iter(arguments), "")
+def _parse(words: list[str]) -> tuple[str, list[str]]:
+    """Our options, and the command. argparse never sees the program's own arguments."""
+    parser = argparse.ArgumentParser("cachedssl", _USAGE, _DESCRIPTION, allow_abbrev=False)
+    for flag, meaning in FLAGS.items():
+        parser.add_argument(flag, action="store_true", help=meaning)
+    parser.add_argument("--cache-size", type=int, default=64, metavar="N", help="keep N contexts")
+    parser.add_argument("--version", action="version", version=f"cachedssl {__version__}")
+    ours: list[str] = []
+    while words and (ours[-1:] == ["--cache-size"] or re.match(r"-(?![-cm]$|[cm]|$)", words[0])):
+        ours.append(words.pop(0))
+    if parser.parse_args(ours).cache_size < 1:
+        parser.error("--cache-size needs a whole number above 0")
+    command = words[1:] if words[:1] == ["--"] else words
+    if command in ([], ["-m"], ["-c"]):
+        parser.error("name a script, a command, a module or code")
+    return " ".join(ours), command
 
 
-def _after_python(ours: list[str], arguments: list[str]) -> list[str]:
-    """Python's own options, such as -u, work only as it starts. So with those it starts again.
+def _executable(target: str) -> str | None:
+    """The file to execute, or None if this Python is to run `target` as a script."""
+    if os.path.isfile(target):
+        path = target if os.path.dirname(target) else os.path.join(os.curdir, target)
+        is_foreign = _start_of(path).startswith(b"#!") and _flags_of(path, []) is None
+        is_script = target.lower().endswith((".py", ".pyc", ".pyz"))
+        return path if (is_foreign or shutil.which(path)) and not is_script else None
+    if glob.glob(os.path.join(glob.escape(target), "__main__.*")):
+        return None
+    found = shutil.which(target)
+    if found and _flags_of(found, []) is None:  # pyenv has a shell script in place of each command.
+        return shutil.which(target, path=sysconfig.get_path("scripts")) or found
+    return found
 
-    Python judges them. We only find where they end, to put `-m cachedssl` there: a sitecustomize
-    could do without that, but -I, -E and -S would silently turn it off.
-    """
-    pythons: list[str] = []
-    while _first(arguments).startswith("-") and arguments[0][:2] not in ("-", *_RUNNERS):
-        word = arguments.pop(0)
-        if word[1] not in "WX" and word[2:]:  # -um is -u -m.
-            arguments.insert(0, "-" + word[2:])
-            word = word[:2]
-        pythons.append(word)
-        if word in ("-W", "-X") and arguments:
-            pythons.append(arguments.pop(0))
-    if not pythons:
-        return arguments
+
+def _flags_of(path: str, command: list[str]) -> str | None:
+    """What follows the name of Python when `path` starts it. None for another kind of program."""
+    if re.fullmatch(_INTERPRETER, os.path.basename(path)):
+        return " ".join(command[1:])
+    line = re.search(_PYTHON_LINE, _start_of(path))
+    return os.fsdecode(line[1]) if line else None
+
+
+def _start_of(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:  # A compiled program need not be readable.
+        return file.read(256 * 1024)
+    return b""
+
+
+def _become(path: str, command: list[str]) -> NoReturn:
+    """The program gets this process, but none of what Python has done to it."""
     if sys.platform == "win32":  # There, a process cannot be replaced.
-        fail(f"put Python's options first: python {' '.join(pythons)} -m cachedssl ...")
-    become(sys.executable, [*pythons, "-m", "cachedssl", *ours, sys.executable, *arguments])
+        signal.signal(signal.SIGINT, lambda *args: None)  # The program gets Ctrl-C as well.
+        status = subprocess.call([path, *command[1:]])
+        sys.exit(status if status < 2**31 else status - 2**32)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    # In the C locale, Python turns UTF-8 mode on, and sets LC_CTYPE (PEP 538 and PEP 540).
+    is_asked_for = "PYTHONUTF8" in os.environ or "utf8" in sys._xoptions
+    if sys.flags.utf8_mode and not is_asked_for and sys.version_info < (3, 15):
+        os.environ.pop("LC_CTYPE", None)
+    # Python finds its virtual environment from the name that it is started under.
+    os.execv(path, [path, *command[1:]])
 
 
-def _with_kind_first(arguments: list[str]) -> list[str]:
-    """Spell the target out: `-mapp` as `-m app`, and `app.py` as `-- app.py`."""
-    first, rest = _first(arguments), arguments[1:]
-    if first in _RUNNERS and rest:
-        return arguments
-    if first in ("", *_RUNNERS):
-        fail(f"name a script, a command, a module or code\n{_USAGE}")
-    if first.startswith(("-m", "-c")):
-        return [first[:2], first[2:], *rest]
-    if first.startswith("-"):
-        fail(f"no option {first}")
-    return ["--", *arguments]
+def own_flags() -> list[str]:
+    """The options in `python -u -m cachedssl` are meant for the program."""
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    for name, value in sys._xoptions.items():
+        flags.append(f"-X{name}" if value is True else f"-X{name}={value}")
+    return [*flags, "-u"] if getattr(sys.stdout, "write_through", False) else flags

@@ -7,132 +7,104 @@ from __future__ import annotations
 
 import atexit
 import os
+import re
 import sys
 from types import ModuleType
 
+from .. import _switch
 from .._diagnostics import counts
-from .._imports import ImportWatcher
+from .._imports import PACKAGE, ImportWatcher
 from .._report import report
-from .._switch import is_disabled
 
-_FLAGS = (
-    "--other-clients",
-    "--share-connections",
-    "--children",
-    "--report",
-    "--verbose",
-    "--trace-loads",
-)
+FLAGS = {
+    "--other-clients": "also cache for botocore, httpx, http.client and urlopen",
+    "--share-connections": "also keep connections alive between Sessions",
+    "--children": "also cover children that start this Python anew",
+    "--verbose": "each process says on stderr that it caches, and what it saves",
+    "--report": "at exit, print what was saved to stderr",
+    "--trace-loads": "print the lines of the program that cause CA loads, in any library",
+}
 _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
-_options: dict[str, str] = {}  # A flag's value is empty.
-_has_started = False
-_has_installed = False
+_options: dict[str, str] = {}  # What follows each name: nothing, or "=64".
 
 
-def take_option(words: list[str]) -> dict[str, str]:
-    """Removes the first option from `words`, also if it is bad and raises ValueError."""
-    word = words.pop(0)
-    if word in _FLAGS:
-        return {word: ""}
-    name, _, value = word.partition("=")
-    if name != "--cache-size":
-        raise ValueError(f"no option {word}")
-    if word == name and words:
-        value = words.pop(0)
-    if not (value.isdecimal() and int(value)):
-        raise ValueError(f"--cache-size needs a whole number above 0, not {value!r}")
-    return {name: value}
-
-
-def options_in(variable: str) -> dict[str, str]:
+def options_in(*variables: str, more: str = "") -> dict[str, str]:
     """A bad one is left out, since a variable may reach programs that nobody meant to stop."""
-    options, words = {}, os.environ.get(variable, "").strip(" \t\r\n\"'").split()
-    while words:
-        try:
-            options.update(take_option(words))
-        except ValueError as problem:
-            counts.print_to_stderr(f"cachedssl: ignoring a part of {variable}: {problem}")
+    texts = [os.environ.get(variable, "").strip(" \t\r\n\"'") for variable in variables]
+    options = {}
+    for word in re.findall(r"--cache-size\s+\S+|\S+", " ".join([*texts, more])):
+        if word in FLAGS:
+            options[word] = ""
+        elif size := re.fullmatch(r"--cache-size[=\s]+0*([1-9]\d*)", word):
+            options["--cache-size"] = f"={size[1]}"
+        else:
+            counts.print_to_stderr(f"cachedssl: ignoring a bad option in {variables[0]}: {word}")
     return options
 
 
-def start_unless_started() -> None:
-    if not _has_started:
-        start(options_in("CACHEDSSL_OPTIONS"))
+def _as_text(options: dict[str, str]) -> str:
+    return " ".join(name + value for name, value in sorted(options.items()))
 
 
-def start(options: dict[str, str], is_child: bool = False) -> None:
-    """A later call replaces the options of an earlier one."""
-    global _options, _has_started, _has_installed
-    _options, _has_started, _has_installed = options, True, False
-    words = " ".join(f"{name} {value}".strip() for name, value in sorted(options.items()))
-    counts.launcher_options = words or "no options"
-    counts.is_verbose = "--verbose" in options
-    atexit.unregister(_print_at_exit)  # The first to register is the last to run.
-    atexit.register(_print_at_exit, None if is_child else os.getpid())
-    if "--children" in options:
-        _cover_children(words)
-    if "--trace-loads" in options:
-        from . import trace
-
-        trace.watcher.start()
-    if is_disabled():
-        return
-    if "--cache-size" in options:
-        ImportWatcher(["cachedssl._tls.cache"], _set_cache_size).start()
-    if "--other-clients" in options:
-        from .. import _clients
-
-        _clients.turn_on(cache=None)
-    _watcher.start()
-
-
-def _cover_children(words: str) -> None:
+def cover_new_pythons(options: dict[str, str]) -> None:
     """Has every new interpreter run our sitecustomize, through its environment."""
     if os.pathsep in _SITE:
-        counts.print_to_stderr(f"cachedssl: ignoring --children: {_SITE} has a {os.pathsep!r}")
+        counts.print_to_stderr(f"cachedssl: cannot cover a new Python: {_SITE} has {os.pathsep!r}")
         return
     inherited = os.environ.get("PYTHONPATH", "")
     if _SITE not in inherited.split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (_SITE, inherited)))
-    os.environ["CACHEDSSL_FLAGS"] = words
+    os.environ["CACHEDSSL_FLAGS"] = _as_text(options)
     os.environ["CACHEDSSL_PYTHON"] = ascii((os.path.realpath(sys.prefix), sys.version))
 
 
+def start(variable: str, is_main: bool) -> None:
+    """With the options in that environment variable. Only a process's first call counts."""
+    if _switch.launcher_options:
+        return
+    _options.update(options_in(variable))
+    _switch.launcher_options = _as_text(_options) or "no options"
+    atexit.register(_print_at_exit, is_main and os.getpid())
+    if "--children" in _options:
+        cover_new_pythons(_options)
+    if "--trace-loads" in _options:
+        from . import trace
+
+        trace.watcher.start()
+    if _switch.is_disabled():
+        return
+    if "--cache-size" in _options:
+        ImportWatcher([f"{PACKAGE}._tls.cache"], _set_cache_size).start()
+    if "--other-clients" in _options:
+        from .. import _clients
+
+        _clients.turn_on(cache=None)
+    # With lazy imports, a program can have requests for a while without its adapters.
+    ImportWatcher(("urllib3", "requests.adapters"), _after_import).start()
+
+
 def _set_cache_size(module: ModuleType) -> None:
-    store = module.default_cache._store
-    store.maxsize = int(_options.get("--cache-size", store.maxsize))
+    module.default_cache._store.maxsize = int(_options["--cache-size"][1:])
 
 
 def _after_import(module: ModuleType) -> None:
-    global _has_installed
-    if not hasattr(sys.modules.get("urllib3"), "__path__"):  # A program may have a urllib3.py.
-        return
+    if hasattr(sys.modules.get("urllib3"), "__path__"):  # A program may have a urllib3.py.
+        from .._install import install_for_launcher
 
-    from .._install import install_for_launcher
-
-    is_first_call, _has_installed = not _has_installed, True
-    install_for_launcher(
-        share_connections="--share-connections" in _options,
-        other_clients="--other-clients" in _options,
-        is_first_call=is_first_call,
-    )
+        install_for_launcher("--share-connections" in _options, "--other-clients" in _options)
 
 
-# With lazy imports, a program can have requests for a while without its adapters.
-_watcher = ImportWatcher(("urllib3", "requests.adapters"), _after_import)
-
-
-def _print_at_exit(main_process: int | None) -> None:
+def _print_at_exit(main_process: int) -> None:
     """A child prints only if it has something to show."""
     is_main = os.getpid() == main_process
-    prefix = "" if is_main else f"[process {os.getpid()}] "
+    write = counts.print_to_stderr if is_main else counts.print_progress
     result = report()
     has_worked = any((result.loads, result.loads_saved, result.connections_reused, result.bypassed))
     if "--report" in _options and (is_main or has_worked):
-        counts.print_to_stderr(prefix + str(result))
+        write(str(result))
     if "--trace-loads" in _options:
         from . import trace
 
         if is_main or trace.loads:
-            counts.print_to_stderr(prefix + trace.table())
+            write(trace.table())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 from types import FrameType, ModuleType
@@ -10,17 +9,13 @@ from types import FrameType, ModuleType
 from .._diagnostics.counts import clock, many, print_progress
 from .._imports import ImportWatcher
 from .._locking import at_fork, lock
-from .._patches import Function, bind, is_hook
+from .._patches import Function, Hook, bind
 
 _LOADERS = ("load_verify_locations", "set_default_verify_paths")  # load_default_certs calls them.
 _PASSED_OVER = ("ssl", "contextlib")  # contextlib runs some of cachedssl's code.
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Where the standard library and the installed commands are. Other libraries are in *-packages.
-_NOT_THE_PROGRAM = (
-    "<frozen ",
-    os.path.dirname(os.__file__) + os.sep,
-    os.path.dirname(sys.executable) + os.sep,
-)
+_PYTHONS_OWN = tuple(os.path.dirname(path) + os.sep for path in (os.__file__, sys.executable))
 
 loads: dict[str, tuple[float, int]] = {}  # For each place, the seconds and the count.
 
@@ -28,26 +23,20 @@ loads: dict[str, tuple[float, int]] = {}  # For each place, the seconds and the 
 def _wrap_loaders(ssl: ModuleType) -> None:
     cls = ssl.SSLContext.__mro__[-3]  # The ssl module's own, from which gevent's derives.
     for name in _LOADERS:
-        loader = getattr(cls, name)
-        if not is_hook(loader):
-            setattr(cls, name, _counting(loader))
+        Hook(cls, name, _counting).add(inherited=getattr(cls, name))
 
 
-def _counting(loader: Function) -> Function:
-    @functools.wraps(loader)
-    def hook(self: object, *args: object, **kwargs: object) -> object:
-        place, started = _place(sys._getframe()), clock()
-        try:
-            return bind(loader, self)(*args, **kwargs)
-        finally:
-            with lock:
-                seconds, count = loads.get(place, (0.0, 0))
-                count += 1
-                loads[place] = seconds + clock() - started, count
-            if count == 2 or (count > 1 and str(count).rstrip("0") == "1"):  # 2, 10, 100 and so on.
-                print_progress(f"cachedssl: {count:,} CA loads at {place}")
-
-    return hook
+def _counting(loader: Function, context: object, *args: object, **kwargs: object) -> object:
+    place, started = _place(sys._getframe()), clock()
+    try:
+        return bind(loader, context)(*args, **kwargs)
+    finally:
+        with lock:
+            seconds, count = loads.get(place, (0.0, 0))
+            count += 1
+            loads[place] = seconds + clock() - started, count
+        if count == 2 or (count > 1 and str(count).rstrip("0") == "1"):  # 2, 10, 100 and so on.
+            print_progress(f"cachedssl: {count:,} CA loads at {place}")
 
 
 def _place(frame: FrameType | None) -> str:
@@ -59,9 +48,12 @@ def _place(frame: FrameType | None) -> str:
     libraries: dict[str, bool] = {}
     while frame is not None:
         path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).split(".")[0]
-        if package not in _PASSED_OVER and not path.startswith(_PACKAGE):
+        if package not in _PASSED_OVER and not path.startswith(_OURS):
             lines.append(f"{path}:{frame.f_lineno}")
-            if not path.startswith(_NOT_THE_PROGRAM) and f"-packages{os.sep}" not in path:
+            if (
+                not path.startswith(("<frozen ", *_PYTHONS_OWN))
+                and f"-packages{os.sep}" not in path
+            ):
                 return f"{lines[-1]} ({' > '.join(reversed(libraries)) or 'ssl'})"
             libraries[package] = True
         frame = frame.f_back

@@ -18,6 +18,7 @@ from .._compat import HTTPSConnection
 from .._connection.connect import Connection, MustReachOurs, report_unseen_connect
 from .._connection.info import NO_INFO, ConnectionInfo, RequestTLS, attach_new_info, info_of
 from .._errors import ContextError, cannot_apply, requests_ssl_error
+from .._locking import lock
 from .._options import Options
 from .._patches import mix_in, original_class
 from . import queues
@@ -173,7 +174,8 @@ def request_of(pool: Pool) -> RequestTLS | None:
 def reuse(info: ConnectionInfo, request: RequestTLS) -> None:
     info.request = request
     if info.environment is not None:
-        request.options.cache._store.count_hit()
+        with lock:
+            request.options.cache._store.hits += 1
 
 
 def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:

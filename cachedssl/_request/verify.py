@@ -33,9 +33,6 @@ CertVerify = Callable[..., None]
 Verify = Union[bool, Path, None]
 Cert = Union[Path, Sequence[Optional[Path]], ClientCert, None]
 
-# Each requests.get has a new pool, and most often the settings of the one before.
-_newest: weakref.ref[RequestTLS] | None = None
-
 
 class _ManagesTLS(Exception):
     """Why an adapter keeps stock's cert_verify."""
@@ -74,7 +71,7 @@ class RequestBinder:
             # Checked once per pool; `connect` handles later changes.
             if last is None or not is_stock(stock, "requests.adapters"):
                 self._require_ordinary(adapter, stock, conn, verify)
-            request = self._current_request(last, type(adapter), conn.ConnectionCls, verify, cert)
+            request = self._current_request(last, (type(adapter), conn.ConnectionCls), verify, cert)
             if request is not last:
                 _require_no_leftover_file(conn, request)
                 self._take_over(conn, request, adapter)
@@ -124,28 +121,18 @@ class RequestBinder:
             raise _ManagesTLS(f"the adapter sets {setting}")
 
     def _current_request(
-        self,
-        last: RequestTLS | None,
-        adapter_class: type,
-        connection_class: type,
-        verify: Verify,
-        cert: Cert,
+        self, last: RequestTLS | None, classes: tuple[type, type], verify: Verify, cert: Cert
     ) -> RequestTLS:
         """What this request trusts and presents, given what its files hold now.
 
-        The pool's last one, or the process's newest, is reused if its inputs are equal and none of
-        its files has changed. Without that condition, an open connection would outlive a rotation.
+        The pool's last one is reused if its inputs are equal and none of its files has changed.
+        Without that condition, an open connection would outlive a rotation.
         """
-        global _newest
-        options, identity, preloaded = (
-            self.options,
-            _identity(cert),
-            _compat.preloaded_context(verify),
-        )
+        adapter_class, connection_class = classes
+        options, identity = self.options, _identity(cert)
+        preloaded = _compat.preloaded_context(verify)
         scope = (options.cache._store.generation, connection_class, os.getpid())
         inputs = (_bundle(verify), preloaded, identity, adapter_class, self.module, options, scope)
-        if last is None and _newest is not None:
-            last = _newest()
         if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
             return last
 
@@ -166,14 +153,15 @@ class RequestBinder:
         request.arguments = _arguments_for_urllib3(request)
         if keeps_preloaded:
             request.arguments["ssl_context"] = preloaded
-        if identity is not None:
-            _keep_old_identity_while_new_is_broken(request, identity)
-        _newest = weakref.ref(request)
+        content = request.tag.content
+        if identity is not None and content.identity is not None:
+            request.identity_name, old = renewal.digests_in_force(identity, files, content.identity)
+            if old != content.identity:  # It is being renewed, and does not load just now.
+                request.tag = request.tag._replace(content=content._replace(identity=old))
+                request.inputs = None  # The next request tries again: a file may only be locked.
         return request
 
-    def _take_over(
-        self, pool: HTTPSConnectionPool, request: RequestTLS, adapter: HTTPAdapter
-    ) -> None:
+    def _take_over(self, pool: HTTPSConnectionPool, request: RequestTLS, adapter: object) -> None:
         if not isinstance(pool, self.pool_class):
             mix_in(pool, self.pool_class)
         ours = cast(Pool, pool)
@@ -185,7 +173,6 @@ class RequestBinder:
 
     def _step_aside(self, reason: str, adapter: HTTPAdapter, pool: object, cert: Cert) -> None:
         self.require_no_option(cert, reason)
-        events.context_supplied(_compat.context_of(pool), type(adapter))
         if self.options.share_connections:
             remedy = "Only an adapter that leaves TLS to verify= and cert= can share."
             events.not_shared(reason, remedy, type(adapter), _compat.host_of(pool))
@@ -213,15 +200,6 @@ def _call_stock(stock: CertVerify, pool: object, url: str, verify: Verify, cert:
         named = url[:5].lower() == "https" and verify is not True and verify
         settings_for(Options(), named, cert).refuse_secrets_as_paths()
     stock(pool, url, verify, cert)
-
-
-def _keep_old_identity_while_new_is_broken(request: RequestTLS, identity: Identity) -> None:
-    content = request.tag.content
-    name = request.identity_name = renewal.name_of(identity, content)
-    digests = renewal.digests_in_force(name, identity, request.files, content.identity)
-    if digests != content.identity:
-        request.tag = request.tag._replace(content=content._replace(identity=digests))
-        request.inputs = None  # The next request tries them again: a file may only be locked.
 
 
 def settings_for(options: Options, verify: Verify, cert: Cert) -> TLSSettings:

@@ -8,7 +8,8 @@ from itertools import islice
 from typing import NamedTuple, Protocol
 
 from .._diagnostics import counts, events
-from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, MissingFile, Unshareable
+from .._errors import BadFile, ContextError, MissingFile, Unshareable
+from .._imports import PACKAGE
 from .._locking import Patience, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
 from . import files as _files
@@ -23,10 +24,6 @@ FIRST_USE, ROTATED, EVICTED = "first use", "a file changed", "it had been evicte
 
 class Builder(Protocol):
     """Makes contexts as one library would. It is in the key, so it holds that library's inputs."""
-
-    @property
-    def library(self) -> str:
-        """For the report."""
 
     @property
     def context_class(self) -> type: ...
@@ -48,7 +45,7 @@ class CacheInfo(NamedTuple):
 class ContextCache:
     """Up to `maxsize` contexts, for adapters that should not use the default."""
 
-    __module__ = "cachedssl"  # Pickles name the public path.
+    __module__ = PACKAGE  # Pickles name the public path.
 
     def __init__(self, maxsize: int = 64) -> None:
         if not isinstance(maxsize, int) or maxsize < 1:
@@ -128,7 +125,7 @@ def require_unpatched(context_class: type) -> None:
     replaced = replaced_members(context_class).difference(CA_LOADERS)
     if replaced:
         reason = f"other code has replaced SSLContext.{min(replaced)}"
-        raise Unshareable(reason, REMOVE_THE_PATCH, is_process_wide=True)
+        raise Unshareable(reason, is_process_wide=True)
 
 
 def _find_or_build(
@@ -185,19 +182,11 @@ def _find_or_build(
         events.context_built(settings, lookup.built.cas, reason)
         if settings.has_cas:
             events.cas_loaded(lookup.built.cas)
-            _report_repeat(reason, store, key)
+            if reason == EVICTED:
+                events.reloaded_after_eviction()
+            elif reason == FIRST_USE:
+                events.first_use((key.content._replace(configure=None), builder))
     return lookup
-
-
-def _report_repeat(reason: str, store: Store, key: ContextKey) -> None:
-    content = key.content
-    if reason == EVICTED:
-        events.reloaded_after_eviction()
-    elif reason == FIRST_USE:
-        cas = hash((content.ca_files, content.extra_ca, content.system_store, content.ca_data))
-        hashes = hash(content.identity), hash(content.configure)
-        variant = events.Variant(*hashes, store.generation, key.builder.library)
-        events.first_use(cas, variant, content.configure and content.configure.function)
 
 
 def require_readable(settings: TLSSettings, files: Files) -> None:
@@ -227,10 +216,6 @@ class Store:
         self.loaded_paths: OrderedDict[str, None] = OrderedDict()
         self._keys: dict[int, ContextKey] = {}  # Of the context that was loaded for each user.
         self._evicted: OrderedDict[int, str] = OrderedDict()  # By the hash of the key.
-
-    def count_hit(self) -> None:
-        with lock:
-            self.hits += 1
 
     def find(self, key: ContextKey) -> BuiltContext | None:
         built, _ = self.contexts.get(key, (None, 0))

@@ -6,15 +6,10 @@ crash the process (openssl 28171), and what one handshake has read stays trusted
 
 from __future__ import annotations
 
-import binascii
-from contextlib import suppress
-
 from .._errors import BadFile
 from .._formats import blocks, der
 from .files import Snapshot, read_file, snapshot
 from .watch import Watch
-
-_LABELS = blocks.CERTIFICATE_LABELS + blocks.CRL_LABELS
 
 
 def read(directories: list[Snapshot], held: bytes, watch: Watch) -> tuple[bytes, bool]:
@@ -27,7 +22,7 @@ def read(directories: list[Snapshot], held: bytes, watch: Watch) -> tuple[bytes,
     only in a handshake that reads that entry, or DER, which only the system store reads.
     """
     certificates = blocks.decoded(held, blocks.CERTIFICATE_LABELS)
-    stems = {_stem(certificate, is_crl=False) for certificate in certificates}
+    stems = {der.entry_stem(certificate) for certificate in certificates}
     found, others = [], set()
     for directory in directories:
         counts: dict[str, int] = {}  # How many entries of each stem have been reached.
@@ -58,16 +53,7 @@ def _blocks_in(path: str) -> list[tuple[bytes, bytes, str]]:
     for block in blocks.taken_from(text):
         if not block.is_closed:
             return [(text, text, "")]
-        if block.label in _LABELS:
-            with suppress(binascii.Error):
-                data = binascii.a2b_base64(block.body)
-                stem = _stem(data, is_crl=block.label in blocks.CRL_LABELS)
-                found.append((text[block.start : block.end], data, stem))
+        if block.label in blocks.CA_LABELS:
+            data = blocks.from_base64(block.body)
+            found.append((block.text, data, der.entry_stem(data, block.label == "X509 CRL")))
     return found or [(text, text, "")]
-
-
-def _stem(data: bytes, is_crl: bool) -> str:
-    try:
-        return der.entry_stem(data, is_crl)
-    except ValueError:
-        return ""

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from .._diagnostics.counts import clock
 from .._diagnostics.events import CALoad
-from .._errors import REMOVE_THE_PATCH, BadFile, ContextError, TooWeak, Unshareable
+from .._errors import BadFile, ContextError, TooWeak, Unshareable
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
 from . import frozen
-from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
-from .settings import Identity, TLSSettings
+from .files import BEING_REPLACED, MAX_BYTES, Files, Snapshot, is_refusal, raise_unless_about_a_file
+from .settings import Identity, Source, TLSSettings
 from .trust_store import TrustStore
 from .watch import Watch
 
@@ -64,15 +64,11 @@ def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair
         if not store.try_load(text.encode(), cadata=data):
             raise ContextError("OpenSSL refuses ca_cert_data")
     for source in settings.ca_paths + settings.extra_ca:
-        if isinstance(source, bytes):
-            from .repaired import load_data
-
-            load_data(store, source, result)
-        elif files[source].is_directory:
+        if isinstance(source, str) and files[source].is_directory:
             _load_ca_directory(store, files[source], settings)
             result.note_directory(source, files[source].entries)
         else:
-            _load_ca_file(store, files[source], may_repair, result)
+            _load_bundle(store, source, files, may_repair, result)
     result.seconds = clock() - started
     return result
 
@@ -86,28 +82,33 @@ def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) 
     with temporarily(store.context, {"set_default_verify_paths": lambda: calls.append(None)}):
         store.context.load_default_certs(*store.purpose)
     if not calls:
-        raise Unshareable("a patch loads CAs that cachedssl does not watch", REMOVE_THE_PATCH)
+        raise Unshareable("a patch loads CAs that cachedssl does not watch")
     store.load_system_store(paths, files)
 
 
-def _load_ca_file(store: TrustStore, file: Snapshot, may_repair: bool, result: CALoad) -> None:
-    """OpenSSL gets the file as it is. Only its refusal starts a repair.
+def _load_bundle(
+    store: TrustStore, source: Source, files: Files, may_repair: bool, result: CALoad
+) -> None:
+    """OpenSSL gets a file or data as it is. Only its refusal starts a repair.
 
-    A repair also finds certificates that OpenSSL passes over, so repairing a file that OpenSSL
-    accepts would widen trust.
+    It parses a whole file before it trusts any of it, so nothing is left of a refused attempt.
     """
-    data = file.read()
-    if store.try_load(data, file.path, cafile=file.name_to_load()):
-        result.note_accepted(file.path, data)
-        return
-    if not may_repair:
-        raise BadFile(f"OpenSSL refuses {file.path}", file.path)
+    if isinstance(source, str):
+        name, data = source, files[source].read()
+        is_accepted = store.try_load(data, name, cafile=files[source].name_to_load())
+    else:
+        name, data = "the data given as extra_ca", source
+        is_accepted = len(data) <= MAX_BYTES and blocks.has_cas(data) and store.try_load_text(data)
+    if not (is_accepted or may_repair):
+        raise BadFile(f"OpenSSL refuses {name}", name)
+    loaded = data
+    if not is_accepted:
+        from .repaired import load_refused
 
-    from .repaired import load_repaired
-
-    # OpenSSL parses a whole file before it trusts any of it, so nothing is left of the attempt.
-    load_repaired(store, data, file.path)
-    result.repaired.append(file.path)
+        loaded = load_refused(store, data, source)
+    if loaded != data and isinstance(source, str):
+        result.repaired.append(source)
+    result.note_accepted(name, loaded)
 
 
 def _load_ca_directory(store: TrustStore, directory: Snapshot, settings: TLSSettings) -> None:
@@ -130,9 +131,9 @@ def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Fil
         return []
     try:
         if identity.is_any_format:
-            from .client_cert import load_any_format
+            from .client_cert import Material
 
-            chain = load_any_format(context, identity, files)
+            chain = Material(identity, files).load_into(context)
         else:
             chain = _load_as_stock_does(context, identity, files)
     except BEING_REPLACED as error:
@@ -159,16 +160,16 @@ def _load_as_stock_does(context: ssl.SSLContext, identity: Identity, files: File
         if not is_refusal(error):
             raise
 
-        from .client_cert import explain_plain_files
+        from .client_cert import Material
 
-        explain_plain_files(identity, files, error)
+        Material(identity, files).explain(error)
     return chain
 
 
 def refuse_if_encrypted(key: Snapshot) -> None:
     """urllib3 refuses an encrypted key file, but prompts for a key in the certificate's file."""
     block = blocks.first(key.read(), "PRIVATE KEY")
-    if block and (block.label.startswith("ENCRYPTED") or block.body.startswith(b"Proc-Type")):
+    if block and block.is_encrypted:
         raise BadFile(
             f"Cannot use {key.path}: the private key is encrypted. "
             "Pass cert=cachedssl.ClientCert(..., password=...).",

@@ -11,8 +11,7 @@ import os
 import ssl
 from typing import Any, Callable, NoReturn
 
-from .._errors import ContextError
-from .files import Snapshot, snapshot
+from .files import snapshot
 from .settings import ContentKey
 
 _UNSET = object()
@@ -41,6 +40,14 @@ class _Record:
             return True
         return self.calls.get(method) == arguments
 
+    def holds(self, cafile: Any = None, capath: Any = None, cadata: Any = None) -> bool:
+        """Whether the context was filled from this very content, so that a load adds nothing."""
+        paths = [os.fsdecode(path) for path in (cafile, capath) if path is not None]
+        offered: set[object] = {snapshot(path).digest for path in paths}
+        if cadata is not None:
+            offered.add(cadata.encode() if isinstance(cadata, str) else bytes(cadata))
+        return bool(offered) and offered <= self.cas
+
 
 def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
     """From here on, remember each write, so that repeating it is harmless after `freeze`."""
@@ -53,7 +60,7 @@ def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
 
 def freeze(context: ssl.SSLContext, content: ContentKey) -> None:
     record = _record_of(context)
-    record.cas = {*content.ca_files, *content.extra_ca}
+    record.cas = {*content.ca_paths, *content.extra_ca}
     record.is_frozen = True
 
 
@@ -106,11 +113,8 @@ def _guard(base: type, name: str) -> Callable[..., object]:
             return getattr(base, name)(self, *args, **kwargs)
         if record.is_repeat(name, arguments):
             return None
-        try:
-            if name == "load_verify_locations" and _adds_nothing(self, *args, **kwargs):
-                return None
-        except ContextError as error:
-            raise error.as_os_error() from None
+        if name == "load_verify_locations" and record.holds(*args, **kwargs):
+            return None
         raise SharedContextError(name)
 
     return method
@@ -118,48 +122,3 @@ def _guard(base: type, name: str) -> Callable[..., object]:
 
 def _comparable(argument: object) -> object:
     return tuple(argument) if isinstance(argument, list) else argument
-
-
-def _adds_nothing(
-    context: ssl.SSLContext,
-    cafile: str | None = None,
-    capath: str | None = None,
-    cadata: str | bytes | None = None,
-) -> bool:
-    """Whether a frozen context already holds the CAs that somebody wants to load into it."""
-    held = _record_of(context).cas
-    if capath is not None and snapshot(os.fsdecode(capath)).digest not in held:
-        return False
-    if cafile is not None:
-        file = snapshot(os.fsdecode(cafile))
-        if file.digest not in held and not _holds_file(context, file):
-            return False
-        held.add(file.digest)
-    if cadata is not None:
-        data = cadata.encode() if isinstance(cadata, str) else bytes(cadata)
-        if data not in held and not _holds_certificates(context, cadata=cadata):
-            return False
-        held.add(data)
-    return (cafile, capath, cadata) != (None, None, None)
-
-
-def _holds_file(context: ssl.SSLContext, file: Snapshot) -> bool:
-    if file.problem is not None and file.problem.__cause__:  # The process is out of descriptors.
-        raise file.problem
-    if not file.is_sound_file or b"TRUSTED CERTIFICATE" in file.read():
-        return False
-    return _holds_certificates(context, cafile=file.name_to_load()) and not file.has_changed()
-
-
-def _holds_certificates(context: ssl.SSLContext, **source: str | bytes) -> bool:
-    """True only for plain CA certificates: a CRL or a trust setting cannot be compared."""
-    scratch = type(context).__bases__[0](ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        scratch.load_verify_locations(**source)
-    except ssl.SSLError:
-        return False
-    offered = scratch.get_ca_certs(binary_form=True)
-    stats = scratch.cert_store_stats()
-    if (stats["x509"], stats["crl"]) != (len(offered), 0):
-        return False
-    return set(offered) <= set(context.get_ca_certs(binary_form=True))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import io
 import os
 import sys
-from contextlib import ExitStack, suppress
+import tempfile
+from contextlib import ExitStack
 
 from .._errors import Uncacheable
 from .._formats import blocks
 from .files import raise_unless_about_a_file, real_os
-
-_SET_PIPE_SIZE = 1031  # Linux's F_SETPIPE_SZ, which Python names from 3.10.
 
 
 def path_to(data: bytes, stack: ExitStack) -> str | None:
@@ -35,8 +34,6 @@ def path_to_public(data: bytes, stack: ExitStack) -> str:
 
 
 def temporary_file(data: bytes, stack: ExitStack) -> str:
-    import tempfile
-
     try:
         path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.pem")
         with io.BufferedWriter(io.FileIO(path, "w")) as file:
@@ -49,14 +46,12 @@ def temporary_file(data: bytes, stack: ExitStack) -> str:
 
 
 def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
-    if not hasattr(os, "memfd_create"):
-        return None
     try:
         descriptor = os.memfd_create("cachedssl")
-    except OSError as error:
-        if error.errno is None:  # A signal handler raised it.
+    except (AttributeError, OSError) as error:  # Only Linux has it, and some sandboxes forbid it.
+        if isinstance(error, OSError) and error.errno is None:  # A signal handler raised it.
             raise
-        return None  # Some sandboxes forbid it.
+        return None
     file = stack.enter_context(io.BufferedWriter(io.FileIO(descriptor, "w")))
     file.write(data)
     file.seek(0)
@@ -67,10 +62,5 @@ def _in_a_pipe(data: bytes, stack: ExitStack) -> int | None:
     reader, writer = real_os.pipe()
     stack.callback(real_os.close, reader)
     with io.FileIO(writer, "w") as file:
-        if sys.platform == "linux" and len(data) > 65536:
-            import fcntl
-
-            with suppress(PermissionError):
-                fcntl.fcntl(writer, _SET_PIPE_SIZE, len(data))
         real_os.set_blocking(writer, False)  # Nobody is reading yet.
         return reader if file.write(data) == len(data) else None

@@ -32,10 +32,9 @@ def load_once(
     file = None if cafile is None else snapshot(os.fsdecode(cafile))
     if file is not None and file.problem:
         context.load_verify_locations(cafile, capath, cadata)
-        events.loaded_uncached()
+        counts.add(loads=1)
         return
-    if isinstance(cadata, bytearray):
-        cadata = bytes(cadata)
+    cadata = bytes(cadata) if isinstance(cadata, bytearray) else cadata
     # OpenSSL keeps only a directory's name, and reads the entries during handshakes.
     content = (file and file.digest, capath, cadata, ca_loaders(type(context)))
     with lock:
@@ -44,19 +43,18 @@ def load_once(
     def load_unless_held() -> bool:
         if content in held:  # Another thread has just loaded it.
             return False
-        name = None
         if file is not None:
             file.wait_until_settled()
-            name = file.name_to_load()
         started = counts.clock()
-        context.load_verify_locations(name, capath, cadata)
+        context.load_verify_locations(file.name_to_load() if file else None, capath, cadata)
         seconds = counts.clock() - started
         if file is None or not file.has_changed():
             held[content] = seconds
         return True
 
     if content not in held and single_flight((id(context), content), load_unless_held):
-        events.loaded_for_owner(context, content)
+        counts.add(loads=1)
+        events.first_use(content)
     else:
         events.load_saved(held[content])
 

@@ -8,40 +8,31 @@ from __future__ import annotations
 
 import ssl
 from collections import OrderedDict
-from typing import Optional, Tuple
 
 from .._errors import BadFile, TooWeak
 from .._locking import remember
 from .files import MAX_PATHS, Files
 from .fill import load_identity
-from .settings import ContentKey, Identity
-
-Digests = Optional[Tuple[object, ...]]
+from .settings import Identity
 
 # For the paths of each identity, the digests of their last content that loaded.
-in_force: OrderedDict[object, Digests] = OrderedDict()
+in_force: OrderedDict[object, Identity] = OrderedDict()
 
 
-def name_of(identity: Identity, content: ContentKey) -> object:
-    """Its paths, and the digests of its password and of any part that is in memory."""
-    parts = zip(identity, content.identity or ())
-    return tuple(given if isinstance(given, str) else digest for given, digest in parts)
-
-
-def digests_in_force(name: object, identity: Identity, files: Files, digests: Digests) -> Digests:
-    """`digests`, which are those of `files`, unless they are new and do not load."""
-    earlier = in_force.get(name, digests)
-    if earlier != digests and _is_broken(identity, files):
-        return earlier
+def digests_in_force(
+    identity: Identity, files: Files, digests: Identity
+) -> tuple[object, Identity]:
+    """The identity's key in `in_force`, and `digests` unless they are new and do not load."""
+    # Its paths, and the digests of its password and of any part that is in memory.
+    name = tuple(
+        given if isinstance(given, str) else each for given, each in zip(identity, digests)
+    )
+    # A pipe, for one, can be read only once.
+    if in_force.get(name, digests) != digests and not any(file.problem for file in files.values()):
+        try:
+            load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), identity, files)
+        except BadFile as error:
+            if not isinstance(error, TooWeak):  # configure= may allow that.
+                return name, in_force.get(name, digests)
     remember(in_force, name, digests, MAX_PATHS)
-    return digests
-
-
-def _is_broken(identity: Identity, files: Files) -> bool:
-    if any(file.problem for file in files.values()):  # A pipe, for one, can be read only once.
-        return False
-    try:
-        load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), identity, files)
-    except BadFile as error:
-        return not isinstance(error, TooWeak)  # configure= may allow that.
-    return False
+    return name, digests

@@ -1,66 +1,78 @@
-"""Loads CAs that do not come as a file which OpenSSL accepts."""
+"""Loads CAs that do not come as a file which OpenSSL accepts, or says why they cannot be used."""
 
 from __future__ import annotations
 
-import ssl
-from contextlib import ExitStack
+import shlex
+from contextlib import contextmanager
+from typing import Iterator
 
-from .._diagnostics.events import CALoad
 from .._errors import BadFile
-from .._formats import blocks, cas, der
-from .._formats.pem import Unreadable
-from .._formats.reader import Item
+from .._formats import blocks, convert
+from .._formats.convert import Unreadable
 from .files import MAX_BYTES
-from .memory import path_to, path_to_public
+from .settings import Source
 from .trust_store import TrustStore
 
-_DATA = "the data given as extra_ca"
+_CONVERSIONS = {
+    convert.PKCS12: "it is a PKCS#12 file. For an old cipher, add -legacy to this. "
+    "Convert it: openssl pkcs12 -in {file} -out ca.pem -nokeys",
+    convert.KEYSTORE: "it is a Java keystore. "
+    "Convert it: keytool -list -rfc -keystore {file} > ca.pem",
+}
+# Why a file has no certificate, by what it has instead.
+_CAUSES = {
+    b"private key-----": "it holds a private key and no certificate. Name the certificate's file",
+    b"request-----": "it holds a certificate request. Ask for the CA's certificate",
+    b"<html": "it is an HTML page. Download the certificate itself, as PEM",
+    b"-----begin": "its blocks are commented out, mislabelled or damaged. Save it as plain PEM",
+    b"ls0tls1crudjti": "it has PEM in base64 among other text. Pass that value alone, encoded once",
+    b"": "it holds no certificate. Use PEM, which starts with -----BEGIN CERTIFICATE-----, or DER",
+}
 
 
-def load_data(store: TrustStore, data: bytes, result: CALoad) -> None:
-    """Give `data` the trust that it would have as a file."""
+def load_refused(store: TrustStore, data: bytes, source: Source) -> bytes:
+    """Load `data`, converted if OpenSSL refuses it. Returns the text that was loaded.
+
+    OpenSSL has refused `source`, but if that is a file which is being rewritten, it read other
+    bytes than we did. So it is asked about ours. Converting what it accepts could widen trust.
+    """
+    with blaming(source, "extra_ca", "a CA bundle"):
+        pem = _converted(data)
+        for text in (data, pem):
+            if blocks.has_cas(text) and store.try_load_text(text):
+                return text
+        raise Unreadable("OpenSSL refuses a certificate or key in it. Export it again, as PEM")
+
+
+def _converted(data: bytes) -> bytes:
     if len(data) > MAX_BYTES:
-        raise _bad(_DATA, "it is over 16 MiB. Pass only the CA's certificates")
-    if not any(block.label in blocks.RESTRICTION_LABELS for block in blocks.taken_from(data)):
-        with ExitStack() as stack:
-            path = _path_to(data, stack)
-            if path is not None and store.try_load(data, cafile=path):
-                result.note_accepted(_DATA, data)
-                return
-    load_repaired(store, data, _DATA)
+        raise Unreadable("it is over 16 MiB. Pass only the CA's certificates")
+    data = convert.decoded(data)
+    if not data.strip():
+        raise Unreadable("it is empty. Put the CA's PEM certificate in it")
+    if (kind := convert.kind_of(data)) in _CONVERSIONS:
+        raise Unreadable(_CONVERSIONS[kind])
+    pem = convert.to_pem(data)
+    if not blocks.has_cas(pem):
+        raise Unreadable(next(cause for text, cause in _CAUSES.items() if text in pem.lower()))
+    for block in blocks.taken_from(pem):
+        if block.label in blocks.CA_LABELS:
+            convert.require_whole(pem, block)
+    return pem
 
 
-def _path_to(data: bytes, stack: ExitStack) -> str | None:
-    """Certificates may pass through a disk. What may be a key that was passed by mistake, not."""
-    if b"CERTIFICATE-----" in data and b"PRIVATE KEY" not in data:
-        return path_to_public(data, stack)
-    return path_to(data, stack)
+def name_of(source: Source, argument: str) -> str:
+    return source if isinstance(source, str) else f"the data given as {argument}"
 
 
-def load_repaired(store: TrustStore, data: bytes, name: str) -> None:
+@contextmanager
+def blaming(source: Source, argument: str, role: str) -> Iterator[None]:
+    """Name the source in an error that arises, and in any command that the error suggests."""
     try:
-        certificates = cas.certificates(data)
-        if not _try_certificates(store, certificates):
-            require_valid(certificates)
-            raise Unreadable("OpenSSL refuses its certificates. Export it again, as PEM")
+        yield
     except Unreadable as cause:
-        raise _bad(name, cause.about(None if name == _DATA else name)) from None
-
-
-def _try_certificates(store: TrustStore, certificates: list[Item]) -> bool:
-    # As PEM, because some Pythons fail on DER under OpenSSL 3.6 (cpython 151504).
-    text = b"".join(der.to_pem("CERTIFICATE", item.data) for item in certificates)
-    return store.try_load(text, cadata=text.decode())
-
-
-def require_valid(certificates: list[Item]) -> None:
-    scratch = TrustStore(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    for item in certificates:
-        if not _try_certificates(scratch, [item]):
-            raise Unreadable(
-                f"OpenSSL finds no valid certificate at {item.place}. Export it again, as PEM"
-            )
-
-
-def _bad(name: str, cause: object) -> BadFile:
-    return BadFile(f"Cannot use {name} as a CA bundle: {cause}", name)
+        text = str(cause).replace(
+            "{file}", shlex.quote(source) if isinstance(source, str) else "FILE"
+        )
+        name = name_of(source, argument)
+        raise BadFile(f"Cannot use {name} as {role}: {text}", name) from None

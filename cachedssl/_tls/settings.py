@@ -19,8 +19,6 @@ _CERTIFICATE_FILE = (
     r"(?i)[][\w ./\\~$%{}()&+,'#:=*-]{0,255}(?<!=)\.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)"
 )
 _SHORT_NAMES = r"([^/\\]{0,48}[/\\]){0,48}[^/\\]{0,48}"
-# Base64 has slashes too, but hardly ever a word between two of them.
-_BASE64_KEY = r"(?!(.*/)?[A-Z]?[a-z]{3,}/).*[A-Za-z0-9+/]{43}"
 _A_PATH_WAS_EXPECTED = (
     "A path was expected. Give a certificate or key itself as cert=cachedssl.ClientCert(...), "
     "and CAs as extra_ca="
@@ -55,22 +53,6 @@ class Identity(NamedTuple):
 
     def __repr__(self) -> str:
         return _name_of(self.cert)
-
-
-class ContentKey(NamedTuple):
-    """TLSSettings, with a digest in place of each path and secret."""
-
-    verify_mode: ssl.VerifyMode
-    ca_files: tuple[object, ...]
-    extra_ca: tuple[object, ...]
-    identity: tuple[object, ...] | None
-    configure: Configurer | None
-    system_store: tuple[object, ...]
-    ca_data: str | bytes | None
-    versions: tuple[object, ...]
-
-    def __repr__(self) -> str:  # A password's digest is a secret too.
-        return "<ContentKey>"
 
 
 class TLSSettings(NamedTuple):
@@ -144,26 +126,21 @@ class TLSSettings(NamedTuple):
         return sources
 
     def key(self, files: Files) -> ContentKey:
-        def digest(source: Source | None) -> str | bytes | None:
-            """Data stays as it is, so that it never equals a file."""
-            return files[source].digest if isinstance(source, str) else source
+        """CAs that were given as data stay as they are, so that they never equal a file."""
 
-        def secret_digest(source: Source | None) -> object:
-            return digest_of(source) if isinstance(source, bytes) else digest(source)
+        def digest(source: Source) -> str:
+            return files[source].digest if isinstance(source, str) else "data:" + digest_of(source)
 
         identity = None
         if self.identity is not None:
             cert, key, password, is_any_format = self.identity
-            identity = (*map(secret_digest, (cert, key, password)), is_any_format)
-        return ContentKey(
-            verify_mode=self.verify_mode,
-            ca_files=tuple(map(digest, self.ca_paths)),
-            extra_ca=tuple(map(digest, self.extra_ca)),
+            hidden = password and digest(password).encode()
+            identity = Identity(digest(cert), key and digest(key), hidden, is_any_format)
+        return ContentKey(*self)._replace(
+            ca_paths=tuple(map(digest, self.ca_paths)),
+            extra_ca=tuple(digest(ca) if isinstance(ca, str) else ca for ca in self.extra_ca),
             identity=identity,
-            configure=self.configure,
             system_store=tuple(map(digest, self.system_store)),
-            ca_data=self.ca_data,
-            versions=self.versions,
         )
 
     def __repr__(self) -> str:
@@ -176,6 +153,10 @@ class TLSSettings(NamedTuple):
         if self.identity is None:
             return trust
         return f"{trust}, client certificate {self.identity!r}"
+
+
+class ContentKey(TLSSettings):
+    """TLSSettings, with a digest in place of each path and secret."""
 
 
 def system_store_paths() -> tuple[str, ...]:
@@ -197,8 +178,11 @@ def _is_ordinary_path(text: str) -> bool:
     """For `verify` and a plain `cert`, where nobody puts a password, but some put a key."""
     if may_be_shown(text):
         return True
-    is_like_a_path = text.isprintable() and re.fullmatch(_SHORT_NAMES, text)
-    return bool(is_like_a_path) and "-----" not in text and not re.match(_BASE64_KEY, text)
+    if not (text.isprintable() and re.fullmatch(_SHORT_NAMES, text)) or "-----" in text:
+        return False
+    # Base64 has slashes too, but hardly ever two words between them.
+    words = re.findall(r"(?<![^/])[A-Z]?[a-z]{3,}/", text)
+    return len(words) > 1 or not re.search(r"[A-Za-z0-9+/]{43}", text)
 
 
 def _name_of(source: Source) -> str:

@@ -119,7 +119,7 @@ class TrustStore:
         for certificate in certificates - listed:
             with suppress(ssl.SSLError):  # The counts below then differ.
                 native.load_verify_locations(context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
-        crls = blocks.decoded(text, blocks.CRL_LABELS)
+        crls = blocks.decoded(text, ("X509 CRL",))
         expected = {**before, "x509": len(certificates), "crl": len(crls)}
         if not (listed <= certificates and before == expected == context.cert_store_stats()):
             reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"

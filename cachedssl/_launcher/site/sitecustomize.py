@@ -1,4 +1,4 @@
-"""Starts cachedssl in a child of `--children`, and then runs the child's own sitecustomize.
+"""Starts cachedssl in a Python that the launcher runs, and then runs that one's own sitecustomize.
 
 Any Python may run this file, so it keeps to syntax that Python 2 knows too.
 """
@@ -9,17 +9,22 @@ import sys
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
 
+_is_main = bool(os.environ.pop("CACHEDSSL_MAIN", ""))
 _python = (os.path.realpath(sys.prefix), sys.version)
 if sys.version_info.major > 2 and os.environ.get("CACHEDSSL_PYTHON") == ascii(_python):
-    # The parent may have found the package by a way that this child lacks.
+    # The launcher may have found the package by a way that this process lacks.
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(_here))))
-    try:
-        __import__("cachedssl")
-    finally:
-        del sys.path[0]
-    from cachedssl._launcher.start import options_in, start
+    from cachedssl._launcher.start import start
 
-    start(options_in("CACHEDSSL_FLAGS"), is_child=True)
+    del sys.path[0]
+    start("CACHEDSSL_FLAGS", _is_main)
+elif _is_main:
+    sys.stderr.write("cachedssl: not caching, since " + sys.executable + " is another Python\n")
+
+if _is_main and "--children" not in os.environ.get("CACHEDSSL_FLAGS", ""):
+    _rest = [each for each in os.environ.pop("PYTHONPATH").split(os.pathsep) if each != _here]
+    os.environ.update({"PYTHONPATH": os.pathsep.join(_rest)} if _rest else {})
+    del os.environ["CACHEDSSL_FLAGS"], os.environ["CACHEDSSL_PYTHON"]
 
 _ours = sys.modules.pop("sitecustomize")
 try:

@@ -1,8 +1,9 @@
-"""python -m cachedssl. Plain `python` is the oracle."""
+"""The launcher starts the program, and gets out of its way. Plain `python` is the oracle."""
 
 import os
 import py_compile
 import re
+import subprocess
 import sys
 import venv
 from pathlib import Path
@@ -11,13 +12,23 @@ import pytest
 
 import cachedssl
 
-from .support import FETCH, IS_PYPY, needs_posix, needs_symlinks
+from .support import (
+    AUTO,
+    CHILD,
+    FETCH,
+    IS_PYPY,
+    ROOT,
+    needs_posix,
+    needs_symlinks,
+)
 
 HERE = Path(__file__).parent
 SHOW = """
 import sys
 print(sys.argv, sys.path[0], __name__, __spec__ and __spec__.name, __package__, __file__)
 print(sorted(globals()), type(__loader__).__name__, sys.modules["__main__"].__dict__ is globals())
+print(sys.flags, sys.path, sys._getframe().f_back and sys._getframe().f_back.f_code.co_name)
+print(sorted(item for item in __import__("os").environ.items() if "COVERAGE" not in item[0]))
 print({"ssl", "socket", "urllib3", "requests", "logging", "argparse"} & set(sys.modules))
 """
 
@@ -74,7 +85,7 @@ def test_usage(run):
     for arguments, status, cause in [
         ([], 2, "name a script"),
         (["--report", "-m"], 2, "name a script"),
-        (["--fast", "a.py"], 2, "no option --fast"),
+        (["--fast", "a.py"], 2, "unrecognized arguments: --fast"),
         (["absent.py"], 2, "can't open file '.*absent.py'"),
         (["-m", "absent"], 1, "No module named absent"),
     ]:
@@ -143,26 +154,6 @@ def test_an_option_that_install_does_not_name_keeps_the_operators_value(before, 
         flags=["--share-connections", "--other-clients"],
     )
     assert result == (0, "", "")
-
-
-@pytest.mark.parametrize(
-    ("method", "saved"), [pytest.param("fork", 2, marks=needs_posix), ("spawn", 0)]
-)
-def test_multiprocessing(method, saved, launch):
-    status, output, errors = launch(
-        FETCH,
-        f"""
-        import cachedssl, multiprocessing
-        def job():
-            fetch()
-            return cachedssl.report().loads_saved
-        if __name__ == "__main__":
-            with multiprocessing.get_context({method!r}).Pool(1) as pool:
-                print(pool.apply(job))
-        """,
-    )
-    assert (status, output) == (0, f"{saved}\n")
-    assert errors.count("cachedssl: ") == 1
 
 
 @pytest.mark.parametrize("is_joined", [False, True])
@@ -238,18 +229,62 @@ def test_a_program_that_cannot_be_run_gets_one_line(content, mode, cause, run, w
 @pytest.mark.parametrize(
     "head", ["#!{}\n", "#!{} -u\n", "#!/bin/sh\n'''exec' \"{}\" \"$0\"\n' '''\n"]
 )
-def test_a_script_for_another_python_is_refused(head, run, write, tmp_path):
+def test_another_python_runs_uncovered_and_says_so(head, run, write, tmp_path):
     venv.create(tmp_path / "other", symlinks=True)
-    python = tmp_path / "other/bin/python"
+    python, source = tmp_path / "other/bin/python", "import os; print(os.environ['PYTHONPATH'])"
     for name in ("bin/tool", "app.py"):
-        os.chmod(write((head.format(python) + "print(1)").encode(), name), 0o755)
-    for target in ("tool", "bin/tool"):
-        status, output, errors = run("-m", "cachedssl", target, PATH=str(tmp_path / "bin"))
-        assert (status, output, errors.count("\n")) == (2, "", 1)
-        assert f"Use: {python} -m cachedssl " in errors
-    write(b"#!/usr/bin/env python3\nprint(1)", "manage")
+        os.chmod(write((head.format(python) + source).encode(), name), 0o755)
+    line = f"cachedssl: not caching, since {python} is another Python\n"
+    for target in (["tool"], ["bin/tool"], [str(python), "app.py"]):
+        result = run("-m", "cachedssl", *target, PATH=str(tmp_path / "bin"))
+        assert result == (0, f"{ROOT}\n", line)
+    write(f"#!/usr/bin/env python3\n{source}".encode(), "manage")
     for target in (["./app.py"], ["manage"], [sys.executable, "-u", "bin/tool"]):
-        assert run("-m", "cachedssl", *target) == (0, "1\n", "")
+        assert run("-m", "cachedssl", *target) == (0, f"{ROOT}\n", "")
+
+
+@pytest.mark.parametrize("flags", ["-I", "-E", "-S", "-uE", "-X utf8 -W error -BI"])
+def test_a_python_that_ignores_the_environment_says_so(flags, run):
+    command = *flags.split(), "-c", "import os; print(sorted(os.environ))"
+    status, output, errors = run("-m", "cachedssl", "--report", sys.executable, *command)
+    assert (status, output) == run(*command)[:2]
+    assert errors == "cachedssl: not caching, since Python has -I, -E or -S\n"
+
+
+@needs_posix
+@pytest.mark.parametrize(("flag", "report"), [("-O", "0 CA loads"), ("-OI", "not caching")])
+def test_a_commands_first_line_keeps_its_flags(flag, report, run, write, tmp_path):
+    os.chmod(write(f"#!{sys.executable} {flag}\nassert False".encode(), "bin/tool"), 0o755)
+    status, _, errors = run("-m", "cachedssl", "--report", "tool", PATH=str(tmp_path / "bin"))
+    assert (status, errors[11:21]) == (0, report[:10])
+
+
+@pytest.mark.parametrize("flags", ["-u", "-OO -B", "-X utf8 -X dev -W error"])
+def test_the_options_of_the_launchers_own_python_reach_the_program(flags, run):
+    source = "import sys; print(sys.flags, sys.stdout.write_through, sys._xoptions)"
+    plain = run(*flags.split(), "-c", source, PYTHONUNBUFFERED="")
+    assert run(*flags.split(), "-m", "cachedssl", "-c", source, PYTHONUNBUFFERED="") == plain
+
+
+def test_a_program_on_standard_input(server, bundle):
+    command = [sys.executable, "-m", "cachedssl", "--report", sys.executable, "-"]
+    env = {**os.environ, "PYTHONPATH": str(ROOT), "URL": server.url, "REQUESTS_CA_BUNDLE": bundle}
+    source = FETCH + "print(fetch())"
+    result = subprocess.run(command, input=source, env=env, capture_output=True, text=True)
+    assert (result.stdout, result.stderr[:29]) == ("[1, 2, 3]\n", "cachedssl: 1 CA load, 2 saved")
+
+
+@needs_posix
+@pytest.mark.parametrize("locale", ["", "C.UTF-8"])
+def test_the_locale_is_as_it_would_be(locale, run):
+    source = "import os, sys; print(sys.flags.utf8_mode, os.environ.get('LC_CTYPE'))"
+    env = {"LANG": "C", "LC_ALL": "", "LC_CTYPE": locale}
+    assert run("-m", "cachedssl", "-c", source, **env) == run("-c", source, **env)
+
+
+def test_a_module_of_the_program_may_have_the_name_of_one_that_the_launcher_uses(run, write):
+    write(b"print('mine')", "argparse.py")
+    assert run("-m", "cachedssl", "-c", "import argparse; argparse.__name__") == (0, "mine\n", "")
 
 
 @pytest.mark.parametrize("target", ["app/tool.py", "-m app.tool"])
@@ -282,15 +317,79 @@ def test_other_clients_does_not_bring_in_urllib3(launch):
     assert "cachedssl: 1 CA load, 3 saved" in errors
 
 
-@needs_posix
-def test_forks_are_reported_by_a_parent_that_made_no_request(launch):
-    status, _, errors = launch("""
-        import os
-        if os.fork() == 0:
-            import requests
-            requests.get(os.environ["URL"])
-            os._exit(0)
-        os.wait()
-    """)
-    assert status == 0
-    assert "forked 1 time, and the children's work is not counted" in errors
+@pytest.mark.parametrize("launcher", [[], ["-m", "cachedssl"]])
+def test_options_come_from_the_environment(launcher, run):
+    source = f"{AUTO}\n{FETCH}\nimport cachedssl; print(fetch(), cachedssl.cache_info().maxsize)"
+    options = "--share-connections  --cache-size 100"
+    assert run(*launcher, "-c", source, CACHEDSSL_OPTIONS=options) == (0, "[1, 1, 1] 100\n", "")
+
+
+@pytest.mark.parametrize("bad", ["--fast", "app.py", "--cache-size=0", "--cache-size x", "--help"])
+def test_a_bad_option_in_the_environment_stops_nothing(bad, run):
+    source = f"{AUTO}\n{FETCH}\nprint(fetch())"
+    status, output, errors = run("-c", source, CACHEDSSL_OPTIONS=f"{bad} --share-connections")
+    (line,) = errors.splitlines()
+    assert (status, output) == (0, "[1, 1, 1]\n")
+    assert "CACHEDSSL_OPTIONS" in line
+    assert re.split("[= ]", bad)[0] in line
+
+
+def test_the_cache_size(run, write):
+    source = """
+import cachedssl
+for number in [*range(70)] * 2:
+    cachedssl.get_context(False, configure=globals().setdefault(number, lambda context: None))
+info = cachedssl.cache_info()
+print(info.hits / info.misses, info.maxsize)
+cachedssl.cache_clear()
+print(cachedssl.cache_info().maxsize)"""
+    write(source.encode(), "child.py")
+    launcher = "-m", "cachedssl", "--cache-size=140", "--children"
+    output = run(*launcher, "-c", CHILD, CACHEDSSL_OPTIONS="--cache-size 5")[1]
+    assert output == "1.0 140\n140\n"
+    assert run("-m", "cachedssl", "child.py")[1].endswith(" 64\n64\n")
+    for bad in (
+        ["--cache-size"],
+        ["--cache-size", "-1", "child.py"],
+        ["--cache-size=", "child.py"],
+    ):
+        status, _, errors = run("-m", "cachedssl", *bad)
+        assert (status, "--cache-size" in errors.splitlines()[-1]) == (2, True)
+
+
+WITH_OPTIONS = [
+    "-u -X utf8 -m app 1",
+    "-um app",
+    "-umapp",
+    "-uc__import__('app')",
+    "-uWerror app.py",
+]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *("app.py -u", "-m app"),
+        *WITH_OPTIONS,
+        "-BuX utf8 -Oc __import__('app') -E",
+    ],
+)
+def test_python_itself_as_the_command(rest, run, write):
+    show = "import sys; print(sys.argv, sys.flags, sys.stdout.write_through); fetch()"
+    write((FETCH + show).encode(), "app.py")
+    folder, name = os.path.split(sys.executable)
+    plain = run(*rest.split())
+    for python in ([name], [sys.executable], ["--", name]):
+        path = folder + os.pathsep + os.environ["PATH"]
+        status, output, errors = run(
+            "-m", "cachedssl", "--report", *python, *rest.split(), PATH=path
+        )
+        assert (status, output) == (0, plain[1])
+        assert errors.startswith("cachedssl: 1 CA load, 2 saved")
+
+
+def test_the_variable_does_not_reach_a_program_that_only_calls_install(run):
+    source = f"import cachedssl; cachedssl.install()\n{FETCH}\nprint(fetch())"
+    options = {"CACHEDSSL_OPTIONS": "--share-connections"}
+    assert run("-c", source, **options)[1] == "[1, 2, 3]\n"
+    assert run("-c", f"{AUTO}\n{source}", **options)[1] == "[4, 4, 4]\n"

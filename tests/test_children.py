@@ -1,4 +1,4 @@
-"""`import cachedssl.auto` and `--children`."""
+"""Which processes are covered: `import cachedssl.auto`, forks and `--children`."""
 
 import os
 import subprocess
@@ -6,10 +6,13 @@ import venv
 
 import pytest
 
-from .support import FETCH, ROOT, needs_posix
-
-SAVED = "import cachedssl; fetch(); print(cachedssl.report().loads_saved)"
-CHILD = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, 'child.py']))"
+from .support import (
+    CHILD,
+    FETCH,
+    ROOT,
+    SAVED,
+    needs_posix,
+)
 
 
 @pytest.fixture
@@ -80,7 +83,9 @@ def test_a_child_sees_its_own_path_and_sitecustomize(own, run, write, tmp_path):
     path = os.pathsep.join([str(tmp_path / "site"), str(ROOT)])
     plain = run("-c", CHILD, PYTHONPATH=path)
     assert ("True" in plain[1]) == ("mine" in str(own))
-    assert run("-m", "cachedssl", "--children", "-c", CHILD, PYTHONPATH=path) == plain
+    status, output, errors = run("-m", "cachedssl", "--children", "-c", CHILD, PYTHONPATH=path)
+    assert (status, output) == plain[:2]
+    assert set(errors.splitlines()) == set(plain[2].splitlines())  # The launcher has them too.
 
 
 @needs_posix
@@ -96,3 +101,23 @@ def test_a_child_on_another_interpreter_runs_unharmed(launch, write, tmp_path):
         subprocess.check_call([{other!r}, "-c", "import sys; print('cachedssl' in sys.modules)"])
     """
     assert launch(source, flags=["--children"]) == (0, "its own\nFalse\n", "")
+
+
+@pytest.mark.parametrize(
+    ("method", "saved"), [pytest.param("fork", 2, marks=needs_posix), ("spawn", 0)]
+)
+def test_multiprocessing(method, saved, launch):
+    status, output, errors = launch(
+        FETCH,
+        f"""
+        import cachedssl, multiprocessing
+        def job():
+            fetch()
+            return cachedssl.report().loads_saved
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                print(pool.apply(job))
+        """,
+    )
+    assert (status, output) == (0, f"{saved}\n")
+    assert errors.count("cachedssl: ") == 1

@@ -2,7 +2,7 @@
 
 import json
 import os
-import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import certifi
 import trustme
+
+from cachedssl._formats.der import entry_stem
 
 from .nginx import nginx
 
@@ -78,10 +80,9 @@ def hashed_directory(place):
     """120 CAs, the server's among them, as `openssl rehash` leaves them: a file and a link each."""
     directory = Path(place["ca"]).with_name("hashed")
     directory.mkdir()
-    shutil.copy(place["ca"], directory)
-    for number in range(119):
-        trustme.CA().cert_pem.write_to_path(directory / f"{number}.pem")
-    if not shutil.which("openssl"):
-        raise SystemExit("The paced workload needs the openssl command.")
-    subprocess.run(["openssl", "rehash", directory], check=True)
+    texts = [trustme.CA().cert_pem.bytes().decode() for _ in range(119)]
+    for number, text in enumerate([*texts, Path(place["ca"]).read_text()]):
+        (directory / f"{number}.pem").write_text(text)
+        name = entry_stem(ssl.PEM_cert_to_DER_cert(text)) + "0"  # LibreSSL has no `rehash`.
+        (directory / name).symlink_to(f"{number}.pem")
     return str(directory)

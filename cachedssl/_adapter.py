@@ -66,6 +66,11 @@ class CachedSSLAdapter(HTTPAdapter):
     :param idle_timeout: Seconds after which an unused shared connection is closed.
     :param share_tunnels: Also lend connections that go through a proxy.
     :param max_age: Seconds after which a connection is not lent again.
+
+    Example::
+
+        session = requests.Session()
+        session.mount("https://", cachedssl.CachedSSLAdapter(max_retries=3))
     """
 
     __module__ = PACKAGE  # Pickles name the public path.
@@ -88,9 +93,8 @@ class CachedSSLAdapter(HTTPAdapter):
         max_age: float = MAX_AGE_SECONDS,
         **kwargs: Any,
     ) -> None:
-        options = check_options(
-            cache, extra_ca, configure, share_connections, idle_timeout, share_tunnels, max_age
-        )
+        sharing = share_connections, idle_timeout, share_tunnels, max_age
+        options = check_options(cache, extra_ca, configure, *sharing)
         self._cachedssl_binder = binder_for(options, __name__)
         pooling = kwargs.pop("_given_pooling")
         super().__init__(**pooling, **kwargs)
@@ -121,8 +125,7 @@ class CachedSSLAdapter(HTTPAdapter):
         if not option or not str(request.url).lower().startswith("https"):
             return super().send(request, *args, **kwargs)
         # A subclass or a later base may never call our cert_verify, and must not drop the options.
-        reason = binder.why_adapter_manages_tls(self, super().cert_verify)
-        if reason is not None:
+        if reason := binder.why_adapter_manages_tls(self, super().cert_verify):
             binder.require_no_option(cert, reason)
         verified: list[object] = []
         token = _verified.set(verified)
@@ -138,8 +141,7 @@ class CachedSSLAdapter(HTTPAdapter):
         return response
 
     def cert_verify(self, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert) -> None:
-        verified = _verified.get()
-        if verified is not None:
+        if (verified := _verified.get()) is not None:
             verified.append(_proof(self, cert))
         binder = self._cachedssl_binder
         if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
@@ -150,7 +152,7 @@ class CachedSSLAdapter(HTTPAdapter):
         binder.cert_verify(self, super().cert_verify, conn, url, verify, cert)
 
     def close(self) -> None:
-        queues.close_idle_connections(_compat.manager_of(self))
+        queues.close_all_idle(_compat.manager_of(self))
         super().close()
 
 
@@ -187,7 +189,13 @@ def _proof(adapter: CachedSSLAdapter, cert: object) -> object:
 
 
 class Session(_RequestsSession):
-    """A requests.Session with a CachedSSLAdapter mounted. The keywords are the adapter's."""
+    """A requests.Session with a CachedSSLAdapter mounted. The keywords are the adapter's.
+
+    Example::
+
+        with cachedssl.Session(extra_ca="corp-ca.pem") as session:
+            session.get("https://api.example.com")
+    """
 
     __module__ = PACKAGE
     __attrs__ = [*_RequestsSession.__attrs__, "_cachedssl_given"]  # noqa: RUF012  What is pickled.

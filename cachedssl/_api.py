@@ -9,6 +9,5 @@ from . import _adapter, _context, _install  # noqa: E402
 
 
 def find(name: str) -> object:
-    return next(
-        getattr(each, name) for each in (_adapter, _install, _context) if hasattr(each, name)
-    )
+    (module, *_) = [module for module in (_adapter, _install, _context) if hasattr(module, name)]
+    return getattr(module, name)

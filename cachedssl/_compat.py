@@ -40,11 +40,6 @@ def _read(owner: object, name: str) -> Any:
     return getattr(owner, name, None)
 
 
-def _read_all(module: object, names: tuple[str, ...]) -> tuple[Any, ...]:
-    """Never through its dictionary, which from Python 3.15 can hold unresolved imports."""
-    return tuple([getattr(module, name, None) for name in names])
-
-
 if TYPE_CHECKING:
     from urllib3 import HTTPSConnectionPool as HTTPSConnectionPool
     from urllib3.connection import HTTPSConnection as HTTPSConnection
@@ -75,8 +70,7 @@ def why_unsupported() -> Uncacheable | None:
     for owner, names in _SEAMS:
         for name in names:
             if getattr(owner, name, None) is None:
-                reason = f"urllib3 has no {name}"
-                return Uncacheable(reason, USE_A_LISTED_VERSION, is_process_wide=True)
+                return Uncacheable(f"urllib3 has no {name}", USE_A_LISTED_VERSION, True)
     return None
 
 
@@ -97,10 +91,8 @@ _SHAREABLE_CONTEXTS = (*STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contri
 class TLSEnvironment(NamedTuple):
     """The hidden inputs of the context that urllib3 would make now. They are in the cache key."""
 
-    constants: tuple[object, ...]  # The values of _GLOBALS.
-    functions: tuple[object, ...]  # The values of _FUNCTIONS.
+    inputs: tuple[object, ...]  # The values of _GLOBALS and _FUNCTIONS, and SSLKEYLOGFILE.
     alpn: tuple[str, ...]  # Empty before 1.26.
-    key_log: str | None
     context_class: type
     has_stock_functions: bool
     is_standard: bool  # The ssl module does the TLS, through urllib3's own functions.
@@ -111,10 +103,11 @@ class TLSEnvironment(NamedTuple):
 def current_environment() -> TLSEnvironment:
     key_log = os.environ.get("SSLKEYLOGFILE")
     return _environment(
-        _read_all(_ssl_util, _GLOBALS),
+        # Never through a module's dictionary, which from Python 3.15 can hold unresolved imports.
+        tuple([getattr(_ssl_util, name, None) for name in _GLOBALS]),
         tuple(_read(_ssl_util, "ALPN_PROTOCOLS") or ()),
         key_log and os.path.abspath(os.path.expandvars(key_log)),
-        *_read_all(_connection, _FUNCTIONS),
+        *[getattr(_connection, name, None) for name in _FUNCTIONS],
     )
 
 
@@ -129,10 +122,8 @@ def _environment(
     # 1.x sends no server name for an IP address, which check_hostname rejects.
     checks_names_itself = URLLIB3_1 or is_pyopenssl or not can_ignore_common_name
     return TLSEnvironment(
-        constants,
-        functions,
+        (constants, functions, key_log),
         alpn,
-        key_log,
         context_class,
         has_stock_functions=has_stock_functions,
         is_standard=has_stock_functions and is_standard_class,
@@ -168,6 +159,7 @@ def match_hostname(sock: ssl.SSLSocket, host: str) -> None:
 # A connection's attributes: those that `verify` and `cert` set, the other ones that shape TLS,
 # and those that do not.
 PATH_ARGUMENTS = ("ca_certs", "ca_cert_dir", "cert_file", "key_file")
+CA_ARGUMENTS = ("ca_certs", "ca_cert_dir", "ca_cert_data")
 REQUEST_ARGUMENTS = ("cert_reqs", *PATH_ARGUMENTS)
 VERSION_ARGUMENTS = ("ssl_version", "ssl_minimum_version", "ssl_maximum_version")
 ADAPTER_ARGUMENTS = (
@@ -182,7 +174,6 @@ _CONNECTION_ATTRIBUTES = {
     *("debuglevel", "max_response_headers"),
 }
 STOCK_CONNECTIONS = ("urllib3.connection", "urllib3.contrib.socks")
-_STOCK_CONNECT = ("urllib3.connection", "connect")
 
 
 def tls_arguments(conn: HTTPSConnection) -> dict[str, Any]:
@@ -205,18 +196,13 @@ def unknown_setting(conn: HTTPSConnection) -> str | None:
     return None
 
 
-def is_stock_connection(cls: type) -> bool:
-    return cls.__module__ in STOCK_CONNECTIONS
-
-
-def is_stock_connect(connect: object) -> bool:
-    return is_stock(connect, "urllib3.connection")
-
-
 def is_called_by_stock_connect() -> bool:
     """Whether the caller's caller is urllib3's own `connect`, and not a copy of it."""
     caller = sys._getframe(2)
-    return (caller.f_globals["__name__"], caller.f_code.co_name) == _STOCK_CONNECT
+    return (caller.f_globals["__name__"], caller.f_code.co_name) == (
+        "urllib3.connection",
+        "connect",
+    )
 
 
 def real_connection(conn: HTTPSConnection) -> HTTPSConnection:
@@ -248,7 +234,7 @@ def has_tls_to_proxy(conn: HTTPSConnection) -> bool:
 
 def has_known_proxy_check(conn: HTTPSConnection) -> bool:
     """The releases of urllib3 1.26 differ in how they check an HTTPS proxy."""
-    return not URLLIB3_1 and is_stock_connect(_read(conn, "_connect_tls_proxy"))
+    return not URLLIB3_1 and is_stock(_read(conn, "_connect_tls_proxy"), "urllib3.connection")
 
 
 def checks_name_itself(owner: object) -> bool:
@@ -292,19 +278,13 @@ def has_patched_get_conn(pool: HTTPSConnectionPool) -> bool:
     return module_of(original_class(pool)._get_conn) != "urllib3.connectionpool"  # type: ignore[attr-defined]
 
 
-def host_of(pool: object) -> str:
-    return _read(pool, "host") or ""
-
-
 def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
     """A TLS setting of the pool's that did not come from `verify` and `cert`."""
     settings = {**vars(pool), **pool.conn_kw}
     for name in ADAPTER_ARGUMENTS:
-        value = settings.get(name)
-        if value not in (None, preloaded):
+        if settings.get(name) not in (None, preloaded):
             return name
-    config = pool.conn_kw.get("proxy_config")
-    if config is not None:
+    if config := pool.conn_kw.get("proxy_config"):
         context, is_forwarding, *checks = config
         if is_forwarding or any(value is not None for value in (context, *checks)):
             return "TLS options for the proxy"
@@ -340,18 +320,11 @@ def adapter_class() -> type[HTTPAdapter] | None:
     return cls
 
 
-@functools.lru_cache(maxsize=None)
-def _pool_getter() -> str:
-    """What HTTPAdapter.send gets its pool from: from 2.32.2, in 2.32.0 and 2.32.1, and before."""
-    for name in ("get_connection_with_tls_context", "_get_connection"):
-        if hasattr(adapter_class(), name):
-            return name
-    return "get_connection"
-
-
 def own_pool_getter(adapter: HTTPAdapter) -> str | None:
     """The name of the method that chooses the pool, unless it is requests' own."""
-    name = _pool_getter()
+    # What HTTPAdapter.send calls: from 2.32.2, in 2.32.0 and 2.32.1, and before.
+    names = ("get_connection_with_tls_context", "_get_connection", "get_connection")
+    name = next(name for name in names if hasattr(adapter_class(), name))
     return None if module_of(_read(adapter, name)) == "requests.adapters" else name
 
 
@@ -360,17 +333,14 @@ def manager_of(adapter: object) -> object:
 
 
 def default_bundle() -> str:
-    adapters = _adapters()
-    path = _read(adapters, "DEFAULT_CA_BUNDLE_PATH")
-    unzip = _read(adapters, "extract_zipped_paths") or str  # Up to 2.32.
+    path = _read(_adapters(), "DEFAULT_CA_BUNDLE_PATH")
+    unzip = _read(_adapters(), "extract_zipped_paths") or str  # Up to 2.32.
     return str(unzip(path)) if path else ""
 
 
 def preloaded_context(verify: object) -> object:
     """The global context that requests 2.32.0 to 2.32.4 puts in the pool for `verify`."""
-    if verify is not True:
-        return None
-    return _read(_adapters(), "_preloaded_ssl_context")
+    return _read(_adapters(), "_preloaded_ssl_context") if verify is True else None
 
 
 def may_be_live(response: Any) -> bool:

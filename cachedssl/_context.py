@@ -10,6 +10,7 @@ from typing import Iterator
 import requests
 
 from . import _switch
+from ._compat import TLSEnvironment
 from ._connection.choose import Urllib3Builder, builder_for, require_shareable, stock_environment
 from ._diagnostics import events
 from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
@@ -21,12 +22,22 @@ from ._tls.settings import Configure, TLSSettings
 
 
 def cache_info() -> CacheInfo:
-    """Hits, misses, maxsize and currsize, as functools has them."""
+    """Hits, misses, maxsize and currsize, as functools has them.
+
+    Example::
+
+        print(cachedssl.cache_info().misses)
+    """
     return default_cache.cache_info()
 
 
 def cache_clear() -> None:
-    """Empty the process-wide cache, and close idle shared connections."""
+    """Empty the process-wide cache, and close idle shared connections.
+
+    Example::
+
+        cachedssl.cache_clear()  # The next request loads its CAs again.
+    """
     default_cache.cache_clear()
     close_shared_connections()
 
@@ -42,41 +53,45 @@ def get_context(
     """The shared, read-only context for these arguments, which mean what they do to requests.get.
 
     It checks host names unless `verify` is false. Call again to see rotated files.
+
+    Example::
+
+        urllib.request.urlopen(url, context=cachedssl.get_context("ca.pem"))
     """
     options = check_options(cache=cache, extra_ca=extra_ca, configure=configure)
     with _as_requests_raises():
-        settings, for_adapter = _for_adapter(options, verify, cert)
-        environment = for_adapter.environment
+        settings, environment = _inputs(options, verify, cert)
         if not environment.is_standard:
             raise replaced_by(environment.context_class)
         # Other clients leave names to OpenSSL, and httpx sets this ALPN list if urllib3 does not.
-        for_caller = Urllib3Builder(
-            environment._replace(alpn=environment.alpn or ("http/1.1",)),
-            check_hostname=settings.verify_mode != ssl.CERT_NONE,
-        )
+        environment = environment._replace(alpn=environment.alpn or ("http/1.1",))
+        builder = Urllib3Builder(environment, check_hostname=settings.verify_mode != ssl.CERT_NONE)
         try:
-            if for_caller != for_adapter and not settings.is_only_a_directory():
-                options.cache._get(settings, for_adapter, may_repair=True)
-            return options.cache._get(settings, for_caller, may_repair=True).built.context
+            return options.cache._get(settings, builder, may_repair=True).built.context
         except Unshareable as reason:
             events.not_cached(reason, "get_context")
-            return for_caller.build_uncached(settings, may_look_up=False).context
+            return builder.build_uncached(settings, may_look_up=False).context
 
 
 def warm_up(verify: Verify = True) -> None:
     """Load now what requests would load for `verify`, as before a fork. It makes no connection.
 
     With `other_clients`, also load the default CAs of each covered library that is imported.
+
+    Example::
+
+        cachedssl.warm_up("ca.pem")
     """
     if _switch.is_disabled():
         return
     cache = cache_in_force()
     with _as_requests_raises():
         try:
-            settings, builder = _for_adapter(Options(cache), verify, None)
-            require_shareable(builder.environment)
+            settings, environment = _inputs(Options(cache), verify, None)
+            require_shareable(environment)
+            builder = builder_for(environment, settings.verify_mode, owner=None)
             if not settings.is_only_a_directory():  # Then there is nothing to load.
-                cache._get(settings, builder, may_repair=builder.environment.is_standard)
+                cache._get(settings, builder, may_repair=environment.is_standard)
         except Uncacheable as reason:
             events.not_cached(reason, "warm_up")
     if _switch.covers_other_clients:
@@ -85,15 +100,13 @@ def warm_up(verify: Verify = True) -> None:
         _clients.warm_up(verify)
 
 
-def _for_adapter(
-    options: Options, verify: Verify, cert: Cert
-) -> tuple[TLSSettings, Urllib3Builder]:
+def _inputs(options: Options, verify: Verify, cert: Cert) -> tuple[TLSSettings, TLSEnvironment]:
     """What a connection of requests.get would ask the cache for."""
     if verify is True or verify is None:
         verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
     environment = stock_environment()
-    settings = settings_for(options, verify, cert).with_system_store(environment.has_system_store)
-    return settings, builder_for(environment, settings.verify_mode, owner=None)
+    settings = settings_for(options, verify, cert)
+    return settings.with_system_store(environment.has_system_store), environment
 
 
 @contextmanager

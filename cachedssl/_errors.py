@@ -1,6 +1,6 @@
 """Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
 
-_REMOVE_IT = "Remove that patch if it is not needed."
+_UNPATCH = "Remove that patch if it is not needed."
 USE_CONFIGURE = "Use a CachedSSLAdapter with configure= instead."
 USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists."
 
@@ -14,10 +14,6 @@ class ContextError(Exception):
         vars(error).update(vars(self))
         error.__cause__ = self.__cause__
         return error
-
-    def as_os_error(self) -> BaseException:
-        """For the methods of a context, whose callers expect what the ssl module raises."""
-        return self.__cause__ or OSError(str(self))
 
 
 class BadFile(ContextError):
@@ -39,9 +35,7 @@ class TooWeak(BadFile):
 class Uncacheable(ContextError):
     """Only urllib3's own load, once per connection, is sure to give stock's verdict."""
 
-    def __init__(
-        self, reason: str, remedy: str = _REMOVE_IT, is_process_wide: bool = False
-    ) -> None:
+    def __init__(self, reason: str, remedy: str = _UNPATCH, is_process_wide: bool = False) -> None:
         super().__init__(reason)
         self.remedy = remedy
         self.is_process_wide = is_process_wide

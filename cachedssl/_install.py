@@ -5,14 +5,12 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, ContextManager
 
 from . import _compat, _switch
 from ._compat import HTTPSConnection
-from ._connection.choose import choose
 from ._connection.connect import connect
 from ._imports import PACKAGE
 from ._locking import lock
@@ -70,6 +68,11 @@ def install(
     they are named here, or the launcher has turned them on.
 
     While it is in force, calling again with other options raises RuntimeError.
+
+    Example::
+
+        cachedssl.install()
+        requests.get("https://api.example.com")
     """
     if share_connections is None:
         share_connections = _operator.options.share_connections
@@ -117,7 +120,12 @@ def install_for_launcher(share_connections: bool, other_clients: bool) -> None:
 
 
 def uninstall() -> None:
-    """Undo install(), however often it was called, and close idle shared connections."""
+    """Undo install(), however often it was called, and close idle shared connections.
+
+    Example::
+
+        cachedssl.uninstall()
+    """
     with lock:
         _switch_to(None, None)
     _switch_other_clients()
@@ -125,7 +133,12 @@ def uninstall() -> None:
 
 
 def is_installed() -> bool:
-    """Whether install() is in force. It is not while another patch has displaced its hooks."""
+    """Whether install() is in force. It is not while another patch has displaced its hooks.
+
+    Example::
+
+        assert cachedssl.is_installed()
+    """
     if _current is None or not is_hook(getattr(_compat.adapter_class(), "cert_verify", None)):
         return False
     return module_of(getattr(HTTPSConnection, "connect", None)) != "urllib3.connection"
@@ -163,7 +176,7 @@ def _on_connect(original: Function, self: HTTPSConnection) -> None:
     if installation is None:
         stock()
     else:
-        connect(self, stock, functools.partial(choose, installation.options.cache))
+        connect(self, stock, installation.options.cache)
 
 
 def _on_cert_verify(original: Function, self: HTTPAdapter, *args: Any, **kwargs: Any) -> None:
@@ -175,7 +188,7 @@ def _on_cert_verify(original: Function, self: HTTPAdapter, *args: Any, **kwargs:
 
 
 def _on_close(original: Function, self: HTTPAdapter) -> None:
-    queues.close_idle_connections(_compat.manager_of(self))
+    queues.close_all_idle(_compat.manager_of(self))
     bind(original, self)()
 
 
@@ -186,6 +199,5 @@ def cache_in_force() -> ContextCache:
 
 def close_shared_connections() -> None:
     """Nothing is idle before the module has been imported to its end."""
-    close_all = getattr(sys.modules.get(f"{PACKAGE}._sharing.idle"), "close_all", None)
-    if close_all is not None:
+    if close_all := getattr(sys.modules.get(f"{PACKAGE}._sharing.idle"), "close_all", None):
         close_all()

@@ -38,6 +38,11 @@ class ClientCert(_AcceptedAsCert):
         them, with its chain in any order.
     :param key: The private key in any of those forms, unless `cert` holds it.
     :param password: Text or bytes, for an encrypted key or a PKCS#12 file.
+
+    Example::
+
+        cert = cachedssl.ClientCert("client.p12", password=os.environ["KEY_PASSWORD"])
+        cachedssl.Session().get("https://api.example.com", cert=cert)
     """
 
     __module__ = PACKAGE  # Pickles name the public path.
@@ -172,9 +177,7 @@ class Options(NamedTuple):
         """What a request would lose, other than speed, if it were left to stock."""
         if isinstance(cert, ClientCert):
             return "ClientCert"
-        if self.extra_ca or self.configure:
-            return "extra_ca= or configure="
-        return None
+        return "extra_ca= or configure=" if self.extra_ca or self.configure else None
 
     def as_arguments(self) -> dict[str, object]:
         """The form that pickles hold. Later releases must go on reading it."""

@@ -129,15 +129,13 @@ def replaced_members(context_class: type) -> set[str]:
         members = vars(cls).copy()
         judged, names = _last_judged.get(cls, ({}, []))
         if list(map(id, members.values())) != list(map(id, judged.values())):  # Proxies pass ==.
-            names = [
-                name for name in members if not _is_original(name, members[name], cls, authors)
-            ]
+            names = [name for name in members if not _is_own(name, members[name], cls, authors)]
             _last_judged[cls] = members, names
         replaced.update(names)
     return replaced
 
 
-def _is_original(name: str, member: Any, cls: type, authors: list[str]) -> bool:
+def _is_own(name: str, member: Any, cls: type, authors: list[str]) -> bool:
     if type(member) is staticmethod:
         member = member.__func__
     if type(member) is property:

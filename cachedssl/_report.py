@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from types import SimpleNamespace
+from typing import Iterator
 
 from . import _switch
 from ._diagnostics import counts
@@ -12,16 +13,8 @@ from ._diagnostics.counts import many
 from ._locking import lock
 
 _COUNTS = ("loads", "loads_saved", "connections_reused", "evictions", "reloads", "forks")
-_OTHER_CLIENTS = ("botocore", "httpx", "httpx2")
-_IS_OFF = "CACHEDSSL_DISABLE has turned it off."
-_SAW_NOTHING = (
-    "It saw no HTTPS connection in this process. The work may be in child processes: "
-    "--children covers them, and --verbose shows what each one saves."
-)
-_NO_ISOLATION = "Open connections there go on with the CAs and client certificate that they had."
-_SCOPE = (
-    "This report sees only the libraries that cachedssl covers. --trace-loads finds every load."
-)
+_OTHER_PROCESSES = "For child processes, use --children, and --verbose to see what each saves."
+_SCOPE = "This report sees only the libraries that cachedssl covers."
 
 
 class Repeat(SimpleNamespace):
@@ -32,7 +25,12 @@ class Repeat(SimpleNamespace):
 
 
 class Report(SimpleNamespace):
-    """What report() returns. Print it to read it."""
+    """What report() returns. Print it to read it.
+
+    Example::
+
+        saved = cachedssl.report().loads_saved
+    """
 
     loads: int
     loads_saved: int
@@ -50,62 +48,48 @@ class Report(SimpleNamespace):
     _has_connected = False
 
     def __str__(self) -> str:
-        headline = counts.headline(self.__dict__)
-        lines = [headline, *self._summary(), *self._findings(), *self._blind_spots(), _SCOPE]
-        return "\n  ".join(lines)
+        lines = [counts.headline(vars(self)), *self._findings()]
+        if len(lines) == 1 and not self.loads_saved and self.loads <= 1:
+            lines.append(self._why_nothing_was_saved())
+        return "\n  ".join([*lines, f"{_SCOPE} --trace-loads finds every load."])
 
-    def _summary(self) -> list[str]:
-        if self.connections_reused:
-            return [f"Connections were reused {many(self.connections_reused, 'time')}."]
-        if any((self.loads_saved, self.bypassed, self.reloads, self.repeated)):
-            return []
+    def _why_nothing_was_saved(self) -> str:
+        if self.loads or self._has_connected:
+            return "There was nothing to save in what it saw: at most one connection needed a load."
+        return f"It saw no HTTPS connection in this process. {_OTHER_PROCESSES}"
+
+    def _findings(self) -> Iterator[str]:
         if _switch.is_disabled():
-            return [_IS_OFF]
-        if not (self.loads or self._has_connected):
-            return [_SAW_NOTHING]
-        if self.loads > 1 or self._blind_spots():
-            return []
-        return ["There was nothing to save in what it saw: at most one connection needed a load."]
-
-    def _findings(self) -> list[str]:
-        lines = []
+            yield "CACHEDSSL_DISABLE has turned it off."
+        if self.connections_reused:
+            yield f"Connections were reused {many(self.connections_reused, 'time')}."
         if self.reloads:
-            lines.append(
-                f"The cache is too small: {many(self.evictions, 'eviction')} caused "
-                f"{many(self.reloads, 'load')}. Give --cache-size or ContextCache(maxsize=...) "
-                "room for every bundle and client certificate in use."
-            )
-        for difference, repeat in self.repeated.items():
-            times = many(repeat.count, "more time")
-            lines.append(f"The same CAs were loaded {times}: {difference}. {repeat.remedy}")
+            cost = f"{many(self.evictions, 'eviction')} caused {many(self.reloads, 'load')}"
+            yield f"The cache is too small: {cost}. {counts.ENLARGE_IT}"
+        for why, each in self.repeated.items():
+            yield f"The same CAs were loaded {many(each.count, 'more time')}: {why}. {each.remedy}"
         for reason, bypass in self.bypassed.items():
-            details = filter(None, (bypass.source, bypass.host))
-            times = many(bypass.count, "time")
-            lines.append(f"{reason} ({times}; {', '.join(details)}). {bypass.remedy}")
+            details = ", ".join(filter(None, (bypass.source, bypass.host)))
+            yield f"{reason} ({many(bypass.count, 'time')}; {details}). {bypass.remedy}"
         for path in self.repaired:
-            lines.append(f"{path} was repaired in memory. Plain requests would refuse it.")
-        if self.not_isolated:
-            lines.append(f"No isolation for {', '.join(self.not_isolated)}. {_NO_ISOLATION}")
-        return lines
-
-    def _blind_spots(self) -> list[str]:
-        lines = []
+            yield f"{path} was repaired in memory. {counts.WHY_REPAIRED}"
+        for client in self.not_isolated:
+            yield f"No isolation for {client}: an open connection outlives a change to its files."
         if self.not_covered:
-            lines.append(
-                f"Imported but not covered: {', '.join(self.not_covered)}. Each new client loads "
-                "its CAs again, and these figures may miss that. "
-                "Use install(other_clients=True) or --other-clients."
-            )
+            remedy = "Each new client loads its CAs. Use other_clients=True or --other-clients."
+            yield f"Imported but not covered: {', '.join(self.not_covered)}. {remedy}"
         if self.forks:
-            lines.append(
-                f"This process forked {many(self.forks, 'time')}, and the children's work is not "
-                "counted here. Use --verbose, or call cachedssl.report() in a child."
-            )
-        return lines
+            forked = f"This process forked {many(self.forks, 'time')}"
+            yield f"{forked}, and the children's work is not counted here. --verbose shows it."
 
 
 def report() -> Report:
-    """A snapshot for the whole process, over every cache. Print it to read it."""
+    """A snapshot for the whole process, over every cache. Print it to read it.
+
+    Example::
+
+        print(cachedssl.report())
+    """
     with lock:
         totals = counts.totals
         result = Report(**{name: totals[name] for name in _COUNTS})
@@ -116,6 +100,6 @@ def report() -> Report:
         repeat = Repeat(count=totals["repeats"], remedy=counts.AVOID_REPEATS)
     # Two contexts for one bundle are no pattern yet.
     result.repeated = {counts.WHY_REPEATED: repeat} if repeat.count > 1 else {}
-    uncovered = () if _switch.covers_other_clients else _OTHER_CLIENTS
+    uncovered = () if _switch.covers_other_clients else ("botocore", "httpx", "httpx2")
     result.not_covered = tuple(filter(sys.modules.get, uncovered))
     return result

@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import gc
 import itertools
@@ -19,6 +20,12 @@ from .servers import ConnectProxy, Origin, Server, SocksProxy
 from .support import ROOT, collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
 
 pytest.register_assert_rewrite("tests.clients")
+
+
+def pytest_configure(config):
+    """Under PYTHONDONTWRITEBYTECODE, each Python that a test starts would compile the package."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(ROOT / "cachedssl", quiet=2)
 
 
 def pytest_collection_finish():
@@ -251,7 +258,7 @@ def base(request):
 
 @pytest.fixture
 def run(tmp_path, server, other_server, bundle):
-    def run(*arguments, program=sys.executable, **extra):
+    def run(*arguments, program=sys.executable, seconds=100, **extra):
         env = {"PYTHONPATH": str(ROOT), "REQUESTS_CA_BUNDLE": bundle, "SSL_CERT_FILE": bundle}
         env.update(URL=server.url, OTHER_URL=other_server.url)
         result = subprocess.run(
@@ -261,7 +268,7 @@ def run(tmp_path, server, other_server, bundle):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=100,
+            timeout=seconds,
         )
         return result.returncode, result.stdout, result.stderr
 

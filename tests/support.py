@@ -5,7 +5,6 @@ import gc
 import hashlib
 import itertools
 import os
-import shutil
 import signal
 import ssl
 import subprocess
@@ -46,8 +45,9 @@ needs_posix = pytest.mark.skipif(
 needs_symlinks = pytest.mark.skipif(
     os.name != "posix", reason="needs POSIX symlinks: os.symlink creates nothing under Wine"
 )
+HAS_OPENSSL = os.name == "posix" and subprocess.getoutput("openssl version").startswith("OpenSSL")
 needs_openssl = pytest.mark.skipif(
-    os.name != "posix" or not shutil.which("openssl"), reason="needs a POSIX shell and openssl"
+    not HAS_OPENSSL, reason="needs a POSIX shell and OpenSSL's own openssl, not LibreSSL's"
 )
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 unverified = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")

@@ -9,6 +9,7 @@ import re
 import shutil
 import ssl
 import subprocess
+import sys
 from pathlib import Path
 
 import certifi
@@ -19,6 +20,7 @@ import cachedssl
 
 from .forms import FORMS, anchors, commented, indented, warnings_in
 from .support import (
+    HAS_OPENSSL,
     as_pkcs7,
     crl_pem,
     der,
@@ -95,7 +97,7 @@ def roots():
 def tools_output(roots, tmp_path_factory):
     """What the tools on this machine print about certifi's roots, without the blocks."""
     directory, printed = tmp_path_factory.mktemp("tools"), []
-    if os.name == "posix" and shutil.which("openssl"):
+    if HAS_OPENSSL:
         chain = directory / "chain.p7b"
         openssl("crl2pkcs7", "-nocrl", "-certfile", certifi.where(), "-out", chain)
         printed.append(openssl("pkcs7", "-in", chain, "-print_certs", "-text"))
@@ -112,7 +114,7 @@ def tools_output(roots, tmp_path_factory):
             "pass:",
         )
         printed.append(openssl("pkcs12", "-in", store, "-passin", "pass:"))
-    if os.name == "posix" and shutil.which("keytool"):
+    if sys.platform == "linux" and shutil.which("keytool"):  # macOS has one even without Java.
         (directory / "root.pem").write_text(roots[0])
         keytool = ["keytool", "-keystore", directory / "store.jks", "-storepass", "changeit"]
         add = ["-importcert", "-noprompt", "-file", directory / "root.pem"]

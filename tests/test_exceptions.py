@@ -114,9 +114,7 @@ def test_a_connect_timeout_pickles_as_on_stock_and_holds_no_key(
 
 
 @needs_posix
-def test_a_clients_context_raises_os_error_without_a_free_descriptor(
-    ca, bundle, write, monkeypatch
-):
+def test_a_context_raises_os_error_without_a_free_descriptor(ca, bundle, write, monkeypatch):
     monkeypatch.setattr("cachedssl._tls.files._TICK_SECONDS", 0)
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
     twin = write(pem(ca) + b"#")

@@ -16,15 +16,14 @@ from .support import (
 )
 
 
-def test_it_is_real_and_shared_and_warms_the_adapter(session, server, bundle, loads):
+def test_it_is_real_and_shared_with_the_adapter(session, server, bundle, loads):
     context = cachedssl.get_context(bundle)
     assert isinstance(context, ssl.SSLContext)
     assert (context.check_hostname, context.verify_mode) == (True, ssl.CERT_REQUIRED)
     assert cachedssl.get_context(bundle) is context
-    assert loads == [bundle] * (2 if URLLIB3 < (2, 0) else 1)
-    loads.clear()
+    assert loads == [bundle]
     assert trusts(session, server.ip_url, verify=bundle)
-    assert loads == []
+    assert loads == [bundle] * (2 if URLLIB3 < (2, 0) else 1)  # 1.x checks host names itself.
 
 
 def test_true_resolves_as_in_requests_get(

@@ -36,12 +36,12 @@ def test_an_extra_ca_file_rotates(server, bundle, other_bundle, other_ca):
         assert not trusts(session, server.url, verify=other_bundle)
 
 
-def test_restrictions_in_extra_ca_are_kept_or_refused(server, ca, other_bundle, write):
-    rejected = trusted_pem(ca, for_servers=False)
-    with cachedssl.Session(extra_ca=write(rejected + pem(ca))) as session:
-        assert not trusts(session, server.url, verify=other_bundle)
-    with pytest.raises(SSLError, match="restricts trust"):
-        cachedssl.get_context(other_bundle, extra_ca=rejected + pem(ca))
+def test_restrictions_in_extra_ca_are_kept(server, ca, other_bundle, write):
+    for is_allowed in (False, True):
+        data = trusted_pem(ca, for_servers=is_allowed) + pem(ca)
+        for extra_ca in (data, write(data)):
+            with cachedssl.Session(extra_ca=extra_ca) as session:
+                assert trusts(session, server.url, verify=other_bundle) == is_allowed
 
 
 @unverified

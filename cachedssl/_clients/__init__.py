@@ -39,7 +39,7 @@ def warm_up(verify: object) -> None:
         try:
             _ours_for(name).warm_up(import_module(name), verify)
         except Exception as error:
-            events.not_warmed(name, error)
+            events.warn(f"warm_up skipped {name}: {type(error).__name__}: {error}")
 
 
 def _ours_for(name: str) -> ModuleType:

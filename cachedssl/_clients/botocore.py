@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 from .. import _switch
-from .._errors import ContextError
 from .._patches import Function, Hook, bind, global_of
 from .._tls.cache import require_unpatched
 from .._tls.settings import Identity, TLSSettings
@@ -19,7 +18,6 @@ from .cached import CachedTrust, Factory, find_trust
 from .client_context import ClientContext, identity_of
 
 _MODULE = "botocore.httpsession"
-_GET_SSL_CONTEXT = "create_urllib3_context"
 _CREATE_URLLIB3_CONTEXT = """
     SSLContext PROTOCOL_TLS PROTOCOL_TLS_CLIENT set_ciphers DEFAULT_CIPHERS ssl CERT_REQUIRED
     options OP_NO_SSLv2 OP_NO_SSLv3 OP_NO_COMPRESSION OP_NO_TICKET sys version_info getattr hasattr
@@ -48,23 +46,19 @@ def warm_up(module: ModuleType, verify: Any) -> None:
 
 
 def _on_get_ssl_context(original: Function, self: Any) -> object:
-    if not _switch.covers_other_clients:
-        return bind(original, self)()
-    try:
-        factory = _known_factory(original)
-    except ContextError as error:
-        seams.left_alone(error, type(self))
-        return bind(original, self)()
-    context: ssl.SSLContext = original(self)
-    # What urllib3 will load after the CAs. Any other identity ends the caching.
-    identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
-    ClientContext(context, type(self), find=functools.partial(_find, factory, identity))
+    context: ssl.SSLContext = bind(original, self)()
+    if _switch.covers_other_clients:
+        with seams.or_left_alone(type(self)):
+            # What urllib3 will load after the CAs. Any other identity ends the caching.
+            identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
+            find = functools.partial(_find, _known_factory(original), identity)
+            ClientContext(context, type(self), find)
     return context
 
 
 def _known_factory(original: Function) -> Factory:
-    method = seams.require_known(original, "_get_ssl_context", _MODULE, _GET_SSL_CONTEXT)
     name = "create_urllib3_context"
+    method = seams.require_known(original, "_get_ssl_context", _MODULE, vocabulary=name)
     create = seams.require_known(global_of(method, name), name, _MODULE, _CREATE_URLLIB3_CONTEXT)
     context_class = global_of(create, "SSLContext")
     seams.require_standard(context_class)

@@ -15,12 +15,12 @@ from .._formats import blocks
 from .._patches import CA_LOADERS, Function, bind, temporarily
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
-from .._tls.files import Files, snapshot
+from .._tls.files import Files, are_current
 from .._tls.fill import BuiltContext, fill
 from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
 from .._tls.trust_store import TrustStore
-from .seams import hidden_inputs, require_standard
+from .seams import hidden_inputs
 
 
 class Ingredients(NamedTuple):
@@ -42,7 +42,6 @@ class Factory(NamedTuple):
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         context = _call_without_loading(self.functions[0], self.context_class)
-        require_standard(type(context))
         if self.post_handshake_auth and context.post_handshake_auth is not None:
             context.post_handshake_auth = True
         attributes = attributes_of(context)
@@ -102,20 +101,13 @@ class CachedTrust(NamedTuple):
     ingredients: Ingredients
     loader: Function  # load_verify_locations, as it was when the library would have called it.
 
-    @property
-    def context(self) -> ssl.SSLContext:
-        return self.lookup.built.context
-
     def is_current(self, *paths: object) -> bool:
         """Whether those of its files still hold what it was made from."""
-        for path, file in self.files.items():
-            if path in paths and snapshot(path).digest != file.digest:
-                return False
-        return True
+        return are_current({path: file for path, file in self.files.items() if path in paths})
 
     def new_context(self) -> ssl.SSLContext:
         """Like the cached one, but empty."""
-        context: ssl.SSLContext = self.factory.context_class(self.context.protocol)
+        context = self.factory.context_class(self.lookup.built.context.protocol)
         for name, value in self.ingredients.attributes.items():
             if getattr(context, name) != value:
                 with suppress(AttributeError):  # Read-only. The client will then load for itself.
@@ -140,9 +132,8 @@ def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
     files = settings.snapshots()
     if settings.ca_paths and files[settings.ca_paths[0]].is_directory:  # OpenSSL refuses that.
         raise ContextError("a CA file is a directory")
-    lookup = (_switch.other_clients_cache or default_cache)._get(
-        settings, factory, may_repair=False
-    )
+    cache = _switch.other_clients_cache or default_cache
+    lookup = cache._get(settings, factory, may_repair=False)
     if lookup.key is None or lookup.key.content != settings.key(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
     loader = factory.context_class.load_verify_locations

@@ -14,13 +14,16 @@ import weakref
 from typing import Any, Callable
 
 from .._diagnostics import counts, events
-from .._errors import ContextError
+from .._errors import ContextError, Uncacheable
 from .._locking import lock, single_flight
 from .._patches import CA_LOADERS, bind, replaced_members
 from .._tls.settings import Identity
 from .cached import CachedTrust, attributes_of, names_in
 from .seams import left_alone
 
+Find = Callable[[str], CachedTrust]
+
+_PATH = (str, os.PathLike)
 _HANDSHAKES = ("wrap_socket", "wrap_bio")
 # ClientContext has a method for each of these, which says whether it has dealt with the call.
 _REPEATED_WRITES = ("set_alpn_protocols", "load_verify_locations", "load_cert_chain")
@@ -29,20 +32,15 @@ _REPEATED_WRITES = ("set_alpn_protocols", "load_verify_locations", "load_cert_ch
 class ClientContext:
     """The state behind such a context. `find` is for a library that names its CAs later."""
 
-    def __init__(
-        self,
-        context: ssl.SSLContext,
-        owner: type,
-        trust: CachedTrust | None = None,
-        find: Callable[[str], CachedTrust] | None = None,
-    ) -> None:
+    _trust: CachedTrust | None = None
+    _alpn: tuple[str, ...] = ()
+    _identity: Identity | None = None
+    _is_loading = False
+
+    def __init__(self, context: ssl.SSLContext, owner: type, find: Find | None = None) -> None:
         self._context = weakref.ref(context)  # A cycle would keep a dropped client's memory.
         self._owner = owner
-        self._trust = trust
         self._find = find
-        self._alpn: tuple[str, ...] = ()
-        self._identity: Identity | None = None
-        self._is_loading = False
         cls: type = type(context)
         self._class = cls
         methods = {name: _Method(self.call, name) for name in _method_names(cls)}
@@ -56,7 +54,7 @@ class ClientContext:
             context = trust.new_context()
         if type(context) is self._class:  # A class that was put on it may override any method.
             if name in _HANDSHAKES and trust is not None and self._is_like(context, trust):
-                return getattr(trust.context, name)(*args, **kwargs)
+                return getattr(trust.lookup.built.context, name)(*args, **kwargs)
             if name in _REPEATED_WRITES and getattr(self, name)(context, *args, **kwargs):
                 return None
         self._stop_using_the_cache(context)
@@ -92,8 +90,7 @@ class ClientContext:
         self, context: ssl.SSLContext, cafile: Any = None, capath: Any = None, cadata: Any = None
     ) -> bool:
         find, trust = self._find, self._trust
-        is_one_path = isinstance(cafile, (str, os.PathLike)) and (capath, cadata) == (None, None)
-        if find is None or not is_one_path:
+        if find is None or not isinstance(cafile, _PATH) or (capath, cadata) != (None, None):
             return False
         path = os.fsdecode(cafile)
         if trust is not None:
@@ -147,20 +144,22 @@ class ClientContext:
                 if trust is not None:
                     trust.load_into(context)
             except ContextError as error:
-                raise error.as_os_error() from None
+                raise error.__cause__ or OSError(str(error)) from None  # As the ssl module would.
             finally:
                 self._is_loading = False
             self._trust = None
-            members = vars(context)
-            for name, value in members.copy().items():
+            for name, value in vars(context).copy().items():
                 if type(value) in (_Method, ClientContext):
-                    members.pop(name, None)
+                    vars(context).pop(name, None)
             return trust
 
         trust = single_flight(self, load)
         if trust is not None:
-            saved = trust.lookup.built.cas.seconds if trust.lookup.is_hit else None
-            events.client_left_the_cache(self._owner, saved)
+            counts.add(loads=1)
+            if trust.lookup.is_hit:  # That load was counted as saved, and is so no longer.
+                counts.add(loads_saved=-1, seconds_saved=-trust.lookup.built.cas.seconds)
+            remedy = "Make one context with those settings, and pass it to each client."
+            left_alone(Uncacheable("a client's context or files changed", remedy), self._owner)
 
 
 class _Method(functools.partial):  # type: ignore[type-arg]
@@ -171,8 +170,7 @@ class _Method(functools.partial):  # type: ignore[type-arg]
 def _method_names(cls: type) -> list[str]:
     """All but the one in which the ssl module's set_alpn_protocols ends."""
     names = names_in(cls, lambda member: callable(member) and not isinstance(member, type))
-    names.remove("_set_alpn_protocols")
-    return names
+    return [name for name in names if name != "_set_alpn_protocols"]
 
 
 def _plain(context: ssl.SSLContext, name: str) -> Callable[..., object]:
@@ -182,7 +180,7 @@ def _plain(context: ssl.SSLContext, name: str) -> Callable[..., object]:
 def context_like(trust: CachedTrust, owner: type) -> ssl.SSLContext:
     """For a library whose factory loads the CAs, and so cannot be called for each client."""
     context = trust.new_context()
-    ClientContext(context, owner, trust)
+    ClientContext(context, owner)._trust = trust
     _count(trust)
     return context
 
@@ -192,13 +190,8 @@ def _count(trust: CachedTrust) -> None:
         events.load_saved(trust.lookup.built.cas.seconds)
 
 
-def identity_of(
-    certfile: object, keyfile: object = None, password: object = None
-) -> Identity | None:
+def identity_of(cert: object, key: object = None, password: object = None) -> Identity | None:
     """None unless it is just one or two paths."""
-    if not isinstance(certfile, (str, os.PathLike)) or password is not None:
-        return None
-    if not isinstance(keyfile, (str, os.PathLike, type(None))):
-        return None
-    key = None if keyfile is None else os.fsdecode(keyfile)
-    return Identity(os.fsdecode(certfile), key)
+    if isinstance(cert, _PATH) and password is None and (key is None or isinstance(key, _PATH)):
+        return Identity(os.fsdecode(cert), None if key is None else os.fsdecode(key))
+    return None

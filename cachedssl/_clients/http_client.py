@@ -12,14 +12,14 @@ from types import ModuleType
 from typing import Any
 
 from .. import _switch
-from .._errors import ContextError, Uncacheable
+from .._errors import Uncacheable
 from .._patches import Function, Hook, bind, defined_class
 from .._tls.settings import Identity, TLSSettings
 from . import seams
 from .cached import Factory, find_trust
 from .client_context import context_like, identity_of
 
-_CREATE_HTTPS_CONTEXT = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
+_VOCABULARY = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
 
 
 def hooks(module: ModuleType) -> list[Hook]:
@@ -37,29 +37,23 @@ def warm_up(module: ModuleType, verify: object) -> None:
 
 
 def _on_factory(module: ModuleType, original: Function, http_version: int) -> object:
-    if not _may_save_a_load(module):
-        return original(http_version)
-    try:
-        name = "_create_https_context"
-        seams.require_known(original, name, "http.client", _CREATE_HTTPS_CONTEXT)
-        return _context(module, _alpn(http_version), module.HTTPSConnection, None)
-    except ContextError as error:
-        seams.left_alone(error, "http.client")
+    if _may_save_a_load(module):
+        with seams.or_left_alone("http.client"):
+            seams.require_known(original, "_create_https_context", "http.client", _VOCABULARY)
+            return _context(module, _alpn(http_version), module.HTTPSConnection, None)
     return original(http_version)
 
 
 def _on_init(module: ModuleType, original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
     """Up to Python 3.11, the constructor calls the ssl module's factory itself."""
     if kwargs.get("context") is None and _may_save_a_load(module):
-        try:
+        with seams.or_left_alone(type(self)):
             init = seams.require_stock(original, "HTTPSConnection.__init__", "http.client")
             given = seams.by_name(init, args, kwargs)
             identity = identity_of(given.get("cert_file"), given.get("key_file"))
             sets_alpn = "set_alpn_protocols" in init.__code__.co_names  # From 3.10.
             alpn = _alpn(self._http_vsn) if sets_alpn else ()
             kwargs["context"] = _context(module, alpn, type(self), identity)
-        except ContextError as error:
-            seams.left_alone(error, type(self))
     bind(original, self)(*args, **kwargs)
 
 
@@ -73,16 +67,12 @@ def _alpn(http_version: int) -> tuple[str, ...]:
     return ("http/1.1",) if http_version == 11 else ()
 
 
-def _context(
-    module: ModuleType, alpn: tuple[str, ...], owner: type, identity: Identity | None
-) -> ssl.SSLContext:
+def _context(module: Any, alpn: tuple[str, ...], owner: type, identity: Identity | None) -> object:
     create, cls = seams.default_context_factory(module.ssl), module.ssl.SSLContext
     if module.ssl._create_default_https_context is not create:
-        reason = "other code has replaced ssl._create_default_https_context"
-        raise Uncacheable(reason)
-    factory = Factory(
-        cls, (create,), alpn, seams.hidden_inputs((create,)), post_handshake_auth=True
-    )
+        raise Uncacheable("other code has replaced ssl._create_default_https_context")
+    inputs = seams.hidden_inputs((create,))
+    factory = Factory(cls, (create,), alpn, inputs, post_handshake_auth=True)
     settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
     context = context_like(find_trust(settings, factory), owner)
     if alpn:

@@ -7,16 +7,16 @@ the context as `verify`, so httpx's own code goes on to load `cert` and to warn 
 from __future__ import annotations
 
 import functools
-import importlib
 import os
 import platform
 import ssl
 import warnings
+from importlib import import_module
 from types import ModuleType
 from typing import Any, Mapping
 
 from .. import _switch
-from .._errors import ContextError, Uncacheable
+from .._errors import Uncacheable
 from .._patches import Function, Hook, bind, global_of
 from .._tls.settings import Identity, TLSSettings
 from . import seams
@@ -55,32 +55,27 @@ def warm_up(package: ModuleType, verify: object) -> None:
 def _on_init(package: str, original: Function, self: object, *args: Any, **kwargs: Any) -> None:
     verify = args[0] if args else kwargs.get("verify", True)
     if _switch.covers_other_clients and (verify is True or isinstance(verify, str)):
-        try:
+        with seams.or_left_alone(type(self)):
             init = seams.require_stock(original, "__init__", f"{package}._transports.default")
             given = seams.by_name(init, args, kwargs)
             context = _context(package, init, type(self), given)
             args, kwargs = (), {**given, "verify": context or verify}
-        except ContextError as error:
-            seams.left_alone(error, type(self))
     bind(original, self)(*args, **kwargs)
 
 
-def _context(
-    package: str, init: Function, owner: type, given: Mapping[str, object]
-) -> ssl.SSLContext | None:
+def _context(package: str, init: Function, owner: type, given: Mapping[str, object]) -> object:
     """None if there is no load to save."""
     create = _known_factory(package, init)
-    its_ssl = importlib.import_module("ssl")  # The factory imports it anew at each call.
+    its_ssl = import_module("ssl")  # The factory imports it anew at each call.
     functions: tuple[Function, ...] = (seams.default_context_factory(its_ssl), create)
     verify, cert = given.get("verify", True), given.get("cert")
     if isinstance(verify, str) and cert:  # httpx ignores it and httpx2 raises, but only for a path.
         raise Uncacheable("verify= is a path, and cert= is given too", "Pass verify= a context.")
     paths = _ca_paths(package, verify, bool(given.get("trust_env", True)))
     if package == "httpx2":
-        found = getattr(importlib.import_module("httpcore2"), "default_ssl_context", None)
-        own = seams.require_known(
-            found, "default_ssl_context", "httpcore2._ssl", _DEFAULT_SSL_CONTEXT
-        )
+        name = "default_ssl_context"
+        own = getattr(import_module("httpcore2"), name, None)
+        own = seams.require_known(own, name, "httpcore2._ssl", _DEFAULT_SSL_CONTEXT)
         functions = (*functions, own) if paths is not None else (own, *functions)
     paths = _compiled_in() if paths is None else paths
     if not paths:
@@ -95,12 +90,10 @@ def _context(
 
 def _known_factory(package: str, init: Function) -> Function:
     name = "create_ssl_context"
-    found = global_of(init, name)
+    found = global_of(init, name) if name in init.__code__.co_names else None
     create = seams.require_known(found, name, f"{package}._config", _CREATE_SSL_CONTEXT)
-    if seams.parameters(create) != _PARAMETERS[1:4] or name not in init.__code__.co_names:
-        raise seams.unexpected(f"{package}'s {name}")
-    defaults = init.__defaults__ or ()
-    if (seams.parameters(init)[:6], defaults[:3]) != (_PARAMETERS, (True, None, True)):
+    shape = seams.parameters(init)[:6], (init.__defaults__ or ())[:3], seams.parameters(create)
+    if shape != (_PARAMETERS, (True, None, True), _PARAMETERS[1:4]):
         raise seams.unexpected(f"{package}'s transport")
     return create
 
@@ -117,9 +110,7 @@ def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...] 
         return (path,)
     if environ.get("SSL_CERT_DIR"):
         return ()
-    return (
-        None if package == "httpx2" else (os.fsdecode(importlib.import_module("certifi").where()),)
-    )
+    return None if package == "httpx2" else (os.fsdecode(import_module("certifi").where()),)
 
 
 def _compiled_in() -> tuple[str, ...]:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any, Iterable, Mapping
+from contextlib import contextmanager
+from typing import Any, Iterable, Iterator
 
-from .. import _errors
 from .._diagnostics import events
-from .._errors import ContextError, Uncacheable, does_not_load, replaced_by
+from .._errors import USE_A_LISTED_VERSION, ContextError, Uncacheable, does_not_load, replaced_by
 from .._patches import STANDARD_CONTEXTS, Function, global_of, module_of, unhooked
 
 
 def unexpected(name: str) -> Uncacheable:
-    return Uncacheable(f"{name} is not as cachedssl expects", _errors.USE_A_LISTED_VERSION)
+    return Uncacheable(f"{name} is not as cachedssl expects", USE_A_LISTED_VERSION)
 
 
 def require_stock(found: object, name: str, module: str) -> Function:
@@ -32,11 +32,9 @@ def require_known(found: object, name: str, module: str, vocabulary: str) -> Fun
     A version that reads something new could depend on it, and that would not be in the key.
     """
     function = require_stock(found, name, module)
-    used = set(function.__code__.co_names)
-    for constant in function.__code__.co_consts:
-        if re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(constant)):
-            used.add(constant)
-    if not used.issubset(vocabulary.split()):
+    code = function.__code__
+    variables = [each for each in code.co_consts if re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(each))]
+    if not {*code.co_names, *variables}.issubset(vocabulary.split()):
         raise unexpected(f"{module}'s {name}")
     return function
 
@@ -57,9 +55,7 @@ def parameters(function: Function) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount]
 
 
-def by_name(
-    function: Function, args: Iterable[object], kwargs: Mapping[str, object]
-) -> dict[str, object]:
+def by_name(function: Function, args: Iterable[object], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a call of a method, apart from `self`. Defaults are left out."""
     return {**dict(zip(parameters(function)[1:], args)), **kwargs}
 
@@ -78,6 +74,13 @@ def hidden_inputs(functions: tuple[Function, ...]) -> tuple[object, ...]:
 
 
 def left_alone(error: ContextError, source: type | str) -> None:
-    if not isinstance(error, Uncacheable):  # The library will raise its own error, or ask.
-        error = does_not_load()
-    events.not_cached(error, source)
+    """If its files do not load, the library will raise its own error, or ask for a password."""
+    events.not_cached(error if isinstance(error, Uncacheable) else does_not_load(), source)
+
+
+@contextmanager
+def or_left_alone(source: type | str) -> Iterator[None]:
+    try:
+        yield
+    except ContextError as error:
+        left_alone(error, source)

@@ -40,14 +40,13 @@ class ConnectOverrides(NamedTuple):
     is_unpatched: bool = True  # False if other code may have had a hand in the context.
 
 
-def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
+def choose(conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
     """A cached context, one built for this connection alone, or the one that its owner supplied.
 
     Raises ContextError if the connection has to be left to stock, or cannot be made.
     """
-    environment = stock_environment()
+    chooser = _Chooser(conn, info.cache or info.fallback_cache)
     _require_known(conn)
-    chooser = _Chooser(conn, info.cache or cache, environment)
     request = info.request_as_asked(conn)
     if request is not None:
         return chooser.for_request(request)
@@ -60,12 +59,10 @@ def choose(cache: ContextCache, conn: HTTPSConnection, info: ConnectionInfo) -> 
 
 
 class _Chooser:
-    def __init__(
-        self, conn: HTTPSConnection, cache: ContextCache, environment: TLSEnvironment
-    ) -> None:
+    def __init__(self, conn: HTTPSConnection, cache: ContextCache) -> None:
         self._conn = conn
         self._cache = cache
-        self._environment = environment
+        self._environment = stock_environment()
         self._may_repair = False
         self._request: RequestTLS | None = None
 
@@ -152,13 +149,11 @@ def _require_known(conn: HTTPSConnection) -> None:
     """
     if _compat.is_forwarded(conn):
         raise Uncacheable("the proxy forwards requests", "Only a tunnel's TLS is cached.")
-    for name in _compat.REQUEST_ARGUMENTS:
-        if not hasattr(conn, name):
-            raise Uncacheable(f"the connection has no {name}", _errors.USE_CONFIGURE)
-    unknown = _compat.unknown_setting(conn)
-    if unknown is not None:
-        reason = f"the connection has an unknown setting, {unknown}"
-        raise Uncacheable(reason, _errors.USE_CONFIGURE)
+    for argument in _compat.REQUEST_ARGUMENTS:
+        if not hasattr(conn, argument):
+            raise Uncacheable(f"the connection has no {argument}", _errors.USE_CONFIGURE)
+    if name := _compat.unknown_setting(conn):
+        raise Uncacheable(f"the connection has an unknown setting, {name}", _errors.USE_CONFIGURE)
     if isinstance(conn.cert_file, ClientCert):  # requests 2.32 and later put it on the pool.
         reason = "the adapter has its own cert_verify or send"
         raise urllib3.exceptions.SSLError(cannot_apply("ClientCert", reason))
@@ -184,28 +179,18 @@ def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSet
         password = password.encode() if isinstance(password, str) else password
         identity = Identity(arguments["cert_file"], arguments["key_file"], password)
         settings = settings._replace(identity=identity)
-    file, directory = arguments["ca_certs"], arguments["ca_cert_dir"]
-    data = arguments["ca_cert_data"]
+    file, directory, data = (arguments[name] for name in _compat.CA_ARGUMENTS)
     if not any((file, directory, data)):
         return settings
     if data is not None and not environment.is_standard:
         raise Uncacheable("only the ssl module's ca_cert_data is cached", "Name a CA file.")
-    return settings._replace(ca_paths=_ca_paths(file, directory), ca_data=data)
-
-
-def _ca_paths(file: str | None, directory: str | None) -> tuple[str, ...]:
-    """OpenSSL refuses a directory as `ca_certs`, and finds nothing in a file as `ca_cert_dir`.
-
-    We load a path as whatever it is, so without this check either mistake would gain trust.
-    """
-    paths = []
+    # OpenSSL refuses a directory as `ca_certs`, and finds nothing in a file as `ca_cert_dir`. We
+    # load a path as whatever it is, so without this check either mistake would gain trust.
     for path, is_directory in ((file, False), (directory, True)):
-        if path is None:
-            continue
-        if snapshot(path).is_directory != is_directory:
+        if path is not None and snapshot(path).is_directory != is_directory:
             raise ContextError("a CA file is named as a directory, or the other way round")
-        paths.append(path)
-    return tuple(paths)
+    paths = tuple(path for path in (file, directory) if path is not None)
+    return settings._replace(ca_paths=paths, ca_data=data)
 
 
 class Urllib3Builder(NamedTuple):
@@ -236,9 +221,7 @@ class Urllib3Builder(NamedTuple):
         store = TrustStore(context, may_look_up)
         built = fill(store, settings, settings.snapshots(), may_repair=True)
         context.check_hostname = self.check_hostname
-        if store.texts or settings.system_store:
-            events.cas_loaded(built.cas)
-        events.warn_of(built.cas)
+        events.cas_loaded(built.cas, is_made=bool(store.texts or settings.system_store))
         return built
 
 
@@ -256,8 +239,7 @@ def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) ->
 def stock_environment() -> TLSEnvironment:
     """How urllib3 makes a context now. Raises if it does so in a way that we do not know."""
     environment = _compat.current_environment()
-    unsupported = _compat.why_unsupported()
-    if unsupported is not None:
+    if unsupported := _compat.why_unsupported():
         raise unsupported
     if not environment.has_stock_functions:
         reason = "another library has replaced urllib3's TLS functions"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copyreg
-import functools
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Callable, Iterator, SupportsIndex
 
@@ -13,8 +12,8 @@ from .. import _compat
 from .._compat import HTTPSConnection
 from .._diagnostics import counts, events
 from .._errors import ContextError, Uncacheable, cannot_apply, does_not_load
-from .._patches import original_class, temporarily
-from .._tls.cache import Lookup, default_cache
+from .._patches import is_stock, original_class, temporarily
+from .._tls.cache import ContextCache, Lookup, default_cache
 from .._tls.files import signature, snapshot
 from .._tls.fill import refuse_if_encrypted
 from .._tls.frozen import SharedContextError
@@ -26,8 +25,8 @@ if TYPE_CHECKING:
 else:
     _AnyConnection = object
 
-_choose = functools.partial(choose, default_cache)
-Choose = Callable[[HTTPSConnection, ConnectionInfo], ConnectOverrides]
+Connect = Callable[[], None]
+_PATCHED = "another library has patched urllib3's connect"
 
 
 class Connection(HTTPSConnection):
@@ -36,7 +35,7 @@ class Connection(HTTPSConnection):
     _cachedssl: ConnectionInfo
 
     def connect(self) -> None:
-        connect(self, super().connect, _choose)
+        connect(self, super().connect, default_cache)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         """urllib3's exceptions hold the connection, so it pickles as it would on stock."""
@@ -59,7 +58,7 @@ class MustReachOurs(_AnyConnection):
             raise urllib3.exceptions.SSLError(cannot_apply(info.required_option, reason))
 
 
-def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Choose) -> None:
+def connect(conn: HTTPSConnection, next_connect: Connect, cache: ContextCache) -> None:
     """Connect in one of three ways, depending on what `next_connect` is.
 
     If it is urllib3's own, it runs with the context that we choose. If another library has patched
@@ -71,13 +70,13 @@ def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Cho
     if info.in_connect:
         next_connect()
         return
-    info.environment = None
+    info.environment, info.fallback_cache = None, cache
     counts.add(connections=1)
     try:
-        if _compat.is_stock_connect(next_connect):
-            _connect_directly(conn, info, next_connect, choose)
+        if is_stock(next_connect, "urllib3.connection"):
+            _connect_directly(conn, info, next_connect)
         elif info.required_option:
-            _apply_options_despite_patch(conn, info, next_connect, choose)
+            _override_patch(conn, info, next_connect)
         else:
             _leave_to_patch(conn, info, next_connect)
     except ContextError as error:
@@ -88,16 +87,12 @@ def connect(conn: HTTPSConnection, next_connect: Callable[[], None], choose: Cho
         _compat.forget_openssl_error()
 
 
-def _connect_directly(
-    conn: HTTPSConnection, info: ConnectionInfo, stock_connect: Callable[[], None], choose: Choose
-) -> None:
-    info.in_connect = True
+def _connect_directly(conn: HTTPSConnection, info: ConnectionInfo, stock_connect: Connect) -> None:
     info.connect_count += 1
-    try:
+    with temporarily(info, {"in_connect": True}):
         try:
-            with _chosen_context(conn, info, choose):
-                stock_connect()
-            return
+            with _chosen_context(conn, info):
+                return stock_connect()
         except ContextError as error:
             _allow_or_raise(conn, info, error)
         _refuse_to_prompt(info)
@@ -105,13 +100,9 @@ def _connect_directly(
             stock_connect()
         finally:
             _after_stock_connect(conn, info)
-    finally:
-        info.in_connect = False
 
 
-def _leave_to_patch(
-    conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Callable[[], None]
-) -> None:
+def _leave_to_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Connect) -> None:
     """Run another library's `connect` without a context of ours.
 
     The patch may change the TLS arguments after we have read them, so a context that we chose now
@@ -126,13 +117,11 @@ def _leave_to_patch(
     finally:
         if info.connect_count == count:
             info.connect_count += 1
-            _allow_or_raise(conn, info, _patched())
+            _allow_or_raise(conn, info, Uncacheable(_PATCHED))
             _after_stock_connect(conn, info)
 
 
-def _apply_options_despite_patch(
-    conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Callable[[], None], choose: Choose
-) -> None:
+def _override_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Connect) -> None:
     """The request has an option that stock would lose, so the patch cannot be left alone.
 
     The patch runs with no `ssl_context`, as on stock, and may make its own. We choose once it has
@@ -143,17 +132,16 @@ def _apply_options_despite_patch(
     def choose_and_open_socket() -> object:
         if not info.in_connect:  # If it is, install()'s hook has chosen.
             if not _compat.is_called_by_stock_connect():
-                raise _patched()
+                raise Uncacheable(_PATCHED)
             info.connect_count += 1
-            stack.enter_context(_chosen_context(conn, info, choose))
+            stack.enter_context(_chosen_context(conn, info))
         return open_socket()
 
     try:
-        with ExitStack() as stack:
-            stack.enter_context(temporarily(conn, {"_new_conn": choose_and_open_socket}))
+        with temporarily(conn, {"_new_conn": choose_and_open_socket}), ExitStack() as stack:
             patched_connect()
         if info.connect_count == count:
-            raise _patched()
+            raise Uncacheable(_PATCHED)
     except ContextError as error:
         _close_socket(conn)
         _allow_or_raise(conn, info, error)
@@ -161,7 +149,7 @@ def _apply_options_despite_patch(
 
 
 @contextmanager
-def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose) -> Iterator[None]:
+def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo) -> Iterator[None]:
     """Give `conn` the chosen context while urllib3 connects, and tag it if that succeeds.
 
     If other code tries to change the TLS meanwhile, the socket is closed before any request is sent
@@ -179,7 +167,13 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
             arguments = _compat.tls_arguments(conn)
             yield  # A subclass's methods run here too.
             if overrides.built is not None:
-                _require_unchanged(conn, info, overrides.built.context, arguments)
+                # A subclass can change a TLS argument while it opens its socket, and our context
+                # would lack that change. It can also make the TLS socket from a context of its
+                # own, which would lack the request's options.
+                context = overrides.built.context
+                is_lost = info.required_option and not _compat.was_wrapped_by(conn, context)
+                if is_lost or _compat.tls_arguments(conn) != arguments:
+                    raise SharedContextError("connect")
     except SharedContextError as error:
         if overrides.built is None:  # The owner's context is one from get_context.
             raise
@@ -188,21 +182,6 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo, choose: Choose)
     finally:
         _count_saved_load(conn, info, overrides.lookup)
     _tag(conn, info, overrides)
-
-
-def _require_unchanged(
-    conn: HTTPSConnection, info: ConnectionInfo, context: object, arguments: object
-) -> None:
-    """Raise if the handshake may not have used the context in the way that we chose it.
-
-    A subclass can change a TLS argument while it opens its socket, and the cached context would not
-    have that change. It can also make the TLS socket from a context of its own, which would not
-    have the request's options.
-    """
-    if _compat.tls_arguments(conn) != arguments:
-        raise SharedContextError("connect")
-    if info.required_option and not _compat.was_wrapped_by(conn, context):
-        raise SharedContextError("connect")
 
 
 def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverrides) -> None:
@@ -228,10 +207,6 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
         info.environment = overrides.environment
 
 
-def _patched() -> Uncacheable:
-    return Uncacheable("another library has patched urllib3's connect")
-
-
 def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
     """Return if the connection may be left to stock, which then raises its own errors.
 
@@ -251,12 +226,10 @@ def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextE
 
 def _refuse_to_prompt(info: ConnectionInfo) -> None:
     """For an encrypted key, stock would wait for a password on the terminal."""
-    identity = None if info.request is None else info.request.settings.identity
-    if identity is None:
-        return
-    file = snapshot(str(identity.key or identity.cert))
-    if not file.problem:
-        refuse_if_encrypted(file)
+    if info.request and (identity := info.request.settings.identity):
+        file = snapshot(str(identity.key or identity.cert))
+        if not file.problem:
+            refuse_if_encrypted(file)
 
 
 def _after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
@@ -267,11 +240,9 @@ def _after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
 
 def _untag_if_files_changed(info: ConnectionInfo) -> None:
     """If a file changed meanwhile, there is no telling which version the connection loaded."""
-    if info.request is None:
-        return
-    for path, file in info.request.files.items():
-        if signature(path) != file.signature:
-            info.tag = info.request.tag.unmatchable()
+    request = info.request
+    if request and any(signature(path) != file.signature for path, file in request.files.items()):
+        info.tag = request.tag.unmatchable()
 
 
 def _close_socket(conn: HTTPSConnection) -> None:
@@ -294,19 +265,14 @@ def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
 
 
 def _count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup | None) -> None:
-    if lookup is None or not _stock_loads_cas(conn):
-        return
-    if info.request is not None and info.request.preloaded:
-        return
-    if lookup.is_hit or not lookup.built.cas.is_made:
+    would_load = _stock_loads_cas(conn) and not (info.request and info.request.preloaded)
+    if would_load and lookup and (lookup.is_hit or not lookup.built.cas.is_made):
         events.load_saved(lookup.built.cas.seconds)
 
 
 def _stock_loads_cas(conn: HTTPSConnection) -> bool:
     """urllib3 loads CAs only once the connection has a socket."""
-    if not _compat.is_open(conn):
-        return False
     given = _compat.tls_arguments(conn)
-    if any((given["ca_certs"], given["ca_cert_dir"], given["ca_cert_data"])):
-        return True
-    return given["ssl_context"] is None and _compat.current_environment().has_system_store
+    is_named = any(map(given.get, _compat.CA_ARGUMENTS))
+    is_default = given["ssl_context"] is None and _compat.current_environment().has_system_store
+    return _compat.is_open(conn) and (is_named or is_default)

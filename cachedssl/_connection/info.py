@@ -8,7 +8,7 @@ from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
 from .._tls import renewal
-from .._tls.cache import ContextCache
+from .._tls.cache import ContextCache, default_cache
 from .._tls.files import Files, are_superseded
 from .._tls.settings import ContentKey, TLSSettings
 from .._tls.watch import NOTHING, Watch
@@ -50,6 +50,7 @@ class ConnectionInfo:
     """What cachedssl keeps on a connection, as `_cachedssl`."""
 
     cache: ContextCache | None = None  # The adapter's cache, which comes before install()'s.
+    fallback_cache = default_cache
     request: RequestTLS | None = None  # None if the adapter manages TLS, or there is no adapter.
     tag: Tag | None = None
     # The next three are set only after a handshake with just the context that was asked for.

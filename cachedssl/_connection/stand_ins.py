@@ -37,25 +37,19 @@ def for_loaded(context: ssl.SSLContext, conn: HTTPSConnection) -> StandIn:
     identity, and making it would change the context for everybody.
     """
     given = _compat.tls_arguments(conn)
-    cas = [given["ca_certs"], given["ca_cert_dir"], given["ca_cert_data"]]
+    cas = [given[name] for name in _compat.CA_ARGUMENTS]
     identity = [given["cert_file"], given["key_file"], given["key_password"]]
-    stand_in = StandIn(
-        context,
-        load_verify_locations=_skipping("load_verify_locations", cas),
-        load_cert_chain=_skipping("load_cert_chain", identity),
-    )
+    stand_in = StandIn(context, load_verify_locations=_skip(cas), load_cert_chain=_skip(identity))
     if frozen.is_ours(context):
         return stand_in
     # As a frozen one does, it keeps the ALPN list that configure= set, and ignores common names.
     return StandIn(stand_in, set_alpn_protocols=lambda _: None, hostname_checks_common_name=False)
 
 
-def _skipping(method: str, done: list[object]) -> Callable[..., None]:
-    def load(
-        first: object = None, second: object = None, third: object = None, **named: object
-    ) -> None:
-        if named or [first, second, third] != done:
-            raise frozen.SharedContextError(method)
+def _skip(done: list[object]) -> Callable[..., None]:
+    def load(*args: object, **kwargs: object) -> None:
+        if kwargs or [*args, None, None, None][:3] != done:  # Each loader takes three arguments.
+            raise frozen.SharedContextError("another load")
 
     return load
 

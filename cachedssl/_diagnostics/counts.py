@@ -14,6 +14,8 @@ from .._imports import PACKAGE
 from .._locking import at_fork, is_holding_a_lock, lock
 
 MAX_ENTRIES = 64
+ENLARGE_IT = "Give --cache-size or ContextCache(maxsize=...) room for every bundle and certificate."
+WHY_REPAIRED = "Plain requests would refuse it. Save it as plain PEM."
 WHY_REPEATED = "each load was for a new ssl_context, configure= function or ContextCache"
 AVOID_REPEATS = "Make it once, and keep it. --trace-loads shows where the loads come from."
 

@@ -18,8 +18,7 @@ from .counts import Bypass
 
 logger = logging.getLogger("cachedssl")
 
-_RELOADS_BEFORE_WARNING = 3
-_REPEATS_BEFORE_LOGGING = 4
+_TIMES_BEFORE_WARNING = 3
 _SUFFIXES = (".pem", ".crt", ".cer")
 
 
@@ -29,29 +28,27 @@ class CALoad:
     def __init__(self) -> None:
         self.is_made = False  # Until it is counted. With no CAs to load, it never is.
         self.seconds = 0.0
-        self.repaired: list[str] = []
+        self.is_repaired = False
         # What a person would expect to be trusted, and OpenSSL has passed over.
         self.warnings: list[str] = []
 
-    def note_accepted(self, name: str, text: bytes) -> None:
-        line = blocks.first_skipped_line(text)
-        if line is not None:
-            self.warnings.append(
-                f"OpenSSL skipped what starts at line {line} of {name}, so a certificate there is "
-                "not used. A certificate must be unindented UTF-8 text, between the lines "
-                "-----BEGIN CERTIFICATE----- and -----END CERTIFICATE-----."
-            )
+    def note_loaded(self, name: str, text: bytes, is_repaired: bool) -> None:
+        if is_repaired:
+            self.is_repaired = True
+            remember(counts.repaired, name, None, counts.MAX_ENTRIES)
+            self.warnings.append(f"{name} was repaired in memory. {counts.WHY_REPAIRED}")
+        if line := blocks.first_skipped_line(text):
+            skipped = f"OpenSSL skipped what starts at line {line} of {name}"
+            fix = "A certificate must be unindented UTF-8, between its BEGIN and END lines."
+            self.warnings.append(f"{skipped}, so a certificate there is not used. {fix}")
 
     def note_directory(self, path: str, entries: tuple[str, ...]) -> None:
         with suppress(FileNotFoundError, PermissionError):
             if not entries and any(name.lower().endswith(_SUFFIXES) for name in os.listdir(path)):
-                self.warnings.append(
-                    f"{path} holds certificates but no hash links, so none of them is trusted. "
-                    f"Run: openssl rehash {shlex.quote(path)}"
-                )
+                cause = f"{path} holds certificates but no hash links, so none of them is trusted"
+                self.warnings.append(f"{cause}. Run: openssl rehash {shlex.quote(path)}")
 
 
-_progress = (0, 0)  # Which process logged its progress last, and the digits in its saved loads.
 _logged: OrderedDict[str, None] = OrderedDict()
 _loaded: OrderedDict[int, None] = OrderedDict()  # Hashes, which keep nothing alive.
 
@@ -62,29 +59,17 @@ def context_built(settings: object, cas: CALoad, reason: str) -> None:
         counts.say(logger.debug, f"Loaded {settings!r} in {cas.seconds * 1000:.1f} ms: {reason}")
 
 
-def cas_loaded(cas: CALoad) -> None:
-    counts.add(loads=1)
-    cas.is_made = True
-    for path in cas.repaired:
-        remember(counts.repaired, path, None, counts.MAX_ENTRIES)
-        _log_once(
-            logging.WARNING,
-            f"{path} was repaired in memory, and its certificates are trusted. "
-            "Plain requests would refuse it. Save it as plain PEM.",
-        )
-    warn_of(cas)
-
-
-def warn_of(cas: CALoad) -> None:
+def cas_loaded(cas: CALoad, is_made: bool = True) -> None:
+    counts.add(loads=is_made)
+    cas.is_made = is_made
     for warning in cas.warnings:
-        _log_once(logging.WARNING, warning)
+        warn(warning)
 
 
 def reloaded_after_eviction() -> None:
     counts.add(reloads=1)
-    if counts.totals["reloads"] >= _RELOADS_BEFORE_WARNING:
-        remedy = "Use --cache-size, or cache=cachedssl.ContextCache(maxsize=...), with more room."
-        _log_once(logging.WARNING, f"The cache keeps loading what it has evicted. {remedy}")
+    if counts.totals["reloads"] >= _TIMES_BEFORE_WARNING:
+        warn(f"The cache keeps loading what it has evicted. {counts.ENLARGE_IT}")
 
 
 def first_use(material: object) -> None:
@@ -93,17 +78,13 @@ def first_use(material: object) -> None:
         is_repeat = hash(material) in _loaded
         remember(_loaded, hash(material), None, counts.MAX_ENTRIES)
     counts.add(repeats=is_repeat)
-    if is_repeat and counts.totals["repeats"] >= _REPEATS_BEFORE_LOGGING:
+    if is_repeat and counts.totals["repeats"] >= _TIMES_BEFORE_WARNING:
         advice = f"{counts.WHY_REPEATED}. {counts.AVOID_REPEATS}"
-        _log_once(logging.WARNING, f"The same CAs are loaded again and again: {advice}")
+        warn(f"The same CAs are loaded again and again: {advice}")
 
 
 def not_isolated(source: type, host: str) -> None:
     remember(counts.not_isolated, f"{host} ({full_name(source)})", None, counts.MAX_ENTRIES)
-
-
-def not_warmed(library: str, error: Exception) -> None:
-    _log_once(logging.WARNING, f"warm_up skipped {library}: {type(error).__name__}: {error}")
 
 
 def load_saved(seconds: float) -> None:
@@ -113,36 +94,24 @@ def load_saved(seconds: float) -> None:
 
 def _log_progress() -> None:
     """A worker that is killed has by then said that it caches, and roughly what it has saved."""
-    global _progress
     # While it is off, an adapter with options still uses the cache. That is no failed rollback.
     is_verbose = "--verbose" in _switch.launcher_options
     if not (is_verbose or logger.isEnabledFor(logging.INFO)) or _switch.is_disabled():
         return
     lines, process = [], os.getpid()
     with lock:
-        totals = counts.totals
+        totals = counts.totals  # A forked child's start again from zero.
         digits = len(str(totals["loads_saved"]))  # One more at the 10th, the 100th and so on.
-        logged_in, logged_digits = _progress
-        if logged_in != process:
+        if not totals["digits_logged"]:
             options = _switch.own_installation or _switch.launcher_options or "no install()"
             lines.append(f"cachedssl: caching, with {options}")
-            logged_digits = 1
-        if digits > logged_digits:
+        if digits > max(1, totals["digits_logged"]):
             lines.append(counts.headline(totals))
-        _progress = process, max(digits, logged_digits)
+        totals["digits_logged"] = max(digits, totals["digits_logged"])
     for line in lines:
         counts.say(logger.info, "[process %d] %s", process, line)
         if is_verbose:
             counts.print_progress(line)
-
-
-def client_left_the_cache(owner: type, seconds_saved: float | None) -> None:
-    """The client has loaded for itself, so a load that was counted as saved is so no longer."""
-    counts.add(loads=1)
-    if seconds_saved is not None:
-        counts.add(loads_saved=-1, seconds_saved=-seconds_saved)
-    remedy = "Make one context with those settings, and pass it to each client."
-    not_cached(Uncacheable("a client's context or its files were changed", remedy), owner)
 
 
 def not_cached(reason: Uncacheable, source: type | str, host: str = "") -> None:
@@ -151,8 +120,8 @@ def not_cached(reason: Uncacheable, source: type | str, host: str = "") -> None:
     _bypassed(level, f"Not caching: {reason}", reason.remedy, source, host)
 
 
-def not_shared(reason: str, remedy: str, source: type, host: str) -> None:
-    _bypassed(logging.WARNING, f"Not sharing: {reason}", remedy, source, host)
+def not_shared(reason: Uncacheable, source: type, host: str) -> None:
+    _bypassed(logging.WARNING, f"Not sharing: {reason}", reason.remedy, source, host)
 
 
 def _bypassed(level: int, reason: str, remedy: str, source: type | str, host: str) -> None:
@@ -162,10 +131,11 @@ def _bypassed(level: int, reason: str, remedy: str, source: type | str, host: st
         bypass.count += 1
         remember(counts.bypasses, reason, bypass, counts.MAX_ENTRIES)
     details = f"{name}, {host}" if host else name
-    _log_once(level, f"{reason} ({details}). {remedy}", topic=reason + name)
+    warn(f"{reason} ({details}). {remedy}", level, topic=reason + name)
 
 
-def _log_once(level: int, message: str, topic: str = "") -> None:
+def warn(message: str, level: int = logging.WARNING, topic: str = "") -> None:
+    """Each message, or each `topic` if one is given, is logged once."""
     if not logger.isEnabledFor(level):
         return
     topic = topic or message

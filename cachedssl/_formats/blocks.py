@@ -93,9 +93,8 @@ def first_skipped_line(data: bytes) -> int | None:
         is_loaded = block["label"].decode() in CA_LABELS or block["label"].endswith(_NO_CA_LABELS)
         return b"\n" * block[0].count(b"\n") if is_loaded else block[0]
 
-    rest = re.sub(_BLOCK, blanked_if_loaded, data).replace(
-        b"\0", b""
-    )  # UTF-16 then reads as ASCII.
+    # Without its null bytes, UTF-16 reads as ASCII.
+    rest = re.sub(_BLOCK, blanked_if_loaded, data).replace(b"\0", b"")
     found = re.search(_SKIPPED, rest)
     return None if found is None else line_at(rest, found.start())
 

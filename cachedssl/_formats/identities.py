@@ -76,9 +76,7 @@ def _names_in(pem: bytes) -> dict[bytes, tuple[bytes, bytes]]:
                 certificate = next(der.elements(blocks.from_base64(block.body))).whole
                 _, issuer, _, subject, _ = der.sequences(certificate)
             except (ValueError, StopIteration):
-                raise Unreadable(
-                    "a CERTIFICATE block is damaged, or holds something else"
-                ) from None
+                raise Unreadable("a CERTIFICATE block is damaged, or holds other data") from None
             names[certificate] = issuer, subject
         if len(names) > _MAX_CERTIFICATES:
             raise Unreadable("it has far more certificates than a chain. Keep only the client's")

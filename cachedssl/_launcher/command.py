@@ -120,7 +120,7 @@ def _become(path: str, command: list[str]) -> NoReturn:
 
 def own_flags() -> list[str]:
     """The options in `python -u -m cachedssl` are meant for the program."""
-    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    for name, value in sys._xoptions.items():
-        flags.append(f"-X{name}" if value is True else f"-X{name}={value}")
+    options = sys._xoptions.items()
+    flags = [f"-X{name}" if value is True else f"-X{name}={value}" for name, value in options]
+    flags += subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return [*flags, "-u"] if getattr(sys.stdout, "write_through", False) else flags

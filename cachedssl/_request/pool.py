@@ -48,20 +48,15 @@ class _StockArgument:
     def __set__(self, pool: Pool, value: object) -> None:
         pending = find_pending(pool)
         _pending.set(tuple(other for other in _pending.get() if other() is not pool))
-        if pending is not None:
-            self._leave_arguments_on(pool, pending.request)
-        elif pool._cachedssl_last is not None and self._name != "cert_reqs":
-            # Stock's cert_verify starts with cert_reqs, and then writes all that it needs.
-            self._leave_arguments_on(pool, pool._cachedssl_last)
+        # Stock's cert_verify starts with cert_reqs, and then writes all that it needs.
+        last = None if self._name == "cert_reqs" else pool._cachedssl_last
+        if request := pending.request if pending else last:
+            if option := request.required_option:
+                raise requests_ssl_error(cannot_apply(option, f"other code sets {self._name}"))
+            vars(pool).update(request.arguments)
         pool._cachedssl_last = None
         pool._cachedssl_has_mixed_tags = True
         vars(pool)[self._name] = value
-
-    def _leave_arguments_on(self, pool: Pool, request: RequestTLS) -> None:
-        if request.required_option:
-            reason = f"other code sets {self._name}"
-            raise requests_ssl_error(cannot_apply(request.required_option, reason))
-        vars(pool).update(request.arguments)
 
 
 class Pool(_AnyPool):
@@ -140,15 +135,14 @@ class Pool(_AnyPool):
             conn = None
         super()._put_conn(conn)
         if self._cachedssl_is_closed:  # close() may have found the queue busy.
-            queues.close_all_unless_busy(self)
+            queues.close_idle(self, is_closing=True)
 
 
 def _as_supplied(conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
     """A test's fake, from a patch of `_get_conn`. Ours would reach the real server instead."""
     if request is not None:
-        if request.required_option:
-            reason = "other code supplies the connection"
-            raise ContextError(cannot_apply(request.required_option, reason))
+        if option := request.required_option:
+            raise ContextError(cannot_apply(option, "other code supplies the connection"))
         _compat.set_attributes(conn, request.arguments)  # In case it does connect.
     return conn
 
@@ -159,8 +153,7 @@ def request_of(pool: Pool) -> RequestTLS | None:
     None means that the pool's own attributes decide, as on stock. That raises if the adapter has
     `extra_ca` or `configure`, which would otherwise be dropped.
     """
-    pending = find_pending(pool)
-    if pending is not None:
+    if pending := find_pending(pool):
         return pending.request
     if pool._cachedssl_last is not None or pool._cachedssl_options is None:
         return pool._cachedssl_last
@@ -204,10 +197,9 @@ def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: Connecti
     """Route `conn.connect` through connect.py, or raise if an option could not get there."""
     cls = original_class(conn)
     if not isinstance(conn, HTTPSConnection):
-        if info.required_option:
-            reason = f"{cls.__module__} has its own way to connect"
-            raise ContextError(cannot_apply(info.required_option, reason))
-    elif info.required_option and not _compat.is_stock_connection(cls):
+        if option := info.required_option:
+            raise ContextError(cannot_apply(option, f"{cls.__module__} has its own way to connect"))
+    elif info.required_option and cls.__module__ not in _compat.STOCK_CONNECTIONS:
         mix_in(conn, mixin, MustReachOurs)
     else:
         mix_in(conn, mixin)
@@ -216,10 +208,8 @@ def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: Connecti
 class PendingRequest(weakref.ref):  # type: ignore[type-arg]  # Python 3.8 cannot subscript it.
     """A request between cert_verify and the end of urlopen. Calling it gives the pool."""
 
-    __slots__ = ("in_urlopen", "request")
-
     request: RequestTLS
-    in_urlopen: bool
+    in_urlopen = False
 
 
 # The newest is first. A hook or a retry can make a request inside another.
@@ -227,19 +217,11 @@ _pending: ContextVar[tuple[PendingRequest, ...]] = ContextVar("cachedssl", defau
 
 
 def add_pending(pool: object, request: RequestTLS) -> None:
-    pending = PendingRequest(pool, _drop_request)
+    # An entry that is left behind must not keep a key alive for longer than its pool does.
+    pending = PendingRequest(pool, lambda dead: vars(dead).clear())
     pending.request = request
-    pending.in_urlopen = False
     _pending.set((pending, *_pending.get()[: _MAX_PENDING - 1]))
 
 
 def find_pending(pool: object) -> PendingRequest | None:
-    for pending in _pending.get():
-        if pending() is pool:
-            return pending
-    return None
-
-
-def _drop_request(pending: PendingRequest) -> None:
-    """An entry that was left behind must not keep a key alive for longer than its pool does."""
-    del pending.request
+    return next((pending for pending in _pending.get() if pending() is pool), None)

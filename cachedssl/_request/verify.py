@@ -15,12 +15,11 @@ from .. import _compat
 from .._compat import HTTPSConnectionPool
 from .._connection.info import CLIENT_CERT, RequestTLS, Tag
 from .._diagnostics import events
-from .._errors import MissingFile, cannot_apply, requests_ssl_error
+from .._errors import MissingFile, Uncacheable, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
 from .._patches import Hook, full_name, is_stock, mix_in, module_of, original_class
 from .._switch import is_disabled
 from .._tls import renewal
-from .._tls.cache import snapshots_after_any_rewrite
 from .._tls.files import Snapshot
 from .._tls.settings import Identity, TLSSettings
 from . import queues
@@ -94,8 +93,7 @@ class RequestBinder:
         return None if name is None else f"{type(adapter).__name__} has its own {name}"
 
     def require_no_option(self, cert: Cert, reason: str) -> None:
-        option = self.options.required_option(cert)
-        if option:
+        if option := self.options.required_option(cert):
             raise requests_ssl_error(cannot_apply(option, reason))
 
     def _require_ordinary(
@@ -106,18 +104,15 @@ class RequestBinder:
         A tag describes only those two. For an adapter with a pin, a context or a pool of its own,
         equal tags would not mean equal trust, and our arguments could displace the adapter's.
         """
-        unsupported = _compat.why_unsupported()
-        if unsupported is not None:
-            events.not_cached(unsupported, type(adapter), _compat.host_of(pool))
+        if unsupported := _compat.why_unsupported():
+            events.not_cached(unsupported, type(adapter), getattr(pool, "host", ""))
             raise _ManagesTLS(unsupported)
-        reason = self.why_adapter_manages_tls(adapter, stock)
-        if reason is not None:
+        if reason := self.why_adapter_manages_tls(adapter, stock):
             raise _ManagesTLS(reason)
         name = full_name(original_class(pool))
         if name not in _compat.STOCK_POOLS:
             raise _ManagesTLS(f"the pool is a {name}")
-        setting = _compat.adapter_setting(pool, _compat.preloaded_context(verify))
-        if setting is not None:
+        if setting := _compat.adapter_setting(pool, _compat.preloaded_context(verify)):
             raise _ManagesTLS(f"the adapter sets {setting}")
 
     def _current_request(
@@ -146,7 +141,7 @@ class RequestBinder:
         keeps_preloaded = preloaded and identity is None and self.module == Hook.__module__
         settings = settings_for(options, verify, cert)
         request.settings = settings._replace(ca_paths=()) if keeps_preloaded else settings
-        files = request.files = snapshots_after_any_rewrite(request.settings)
+        files = request.files = options.cache._snapshots(request.settings)
         cas = (*settings.ca_paths, *settings.extra_ca)
         request.ca_files = {path: file for path, file in files.items() if path in cas}
         request.tag = Tag(request.settings.key(files), *scope)
@@ -175,7 +170,7 @@ class RequestBinder:
         self.require_no_option(cert, reason)
         if self.options.share_connections:
             remedy = "Only an adapter that leaves TLS to verify= and cert= can share."
-            events.not_shared(reason, remedy, type(adapter), _compat.host_of(pool))
+            events.not_shared(Uncacheable(reason, remedy), type(adapter), getattr(pool, "host", ""))
 
 
 def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) -> None:
@@ -224,16 +219,13 @@ def _bundle(verify: Verify) -> str | None:
 
 
 def _identity(cert: Cert) -> Identity | None:
-    if not cert:
-        return None
     if isinstance(cert, ClientCert):
         return cert._identity
     if isinstance(cert, (str, bytes, os.PathLike)):
-        return Identity(os.fsdecode(cert))
-    certificate, key = cert[0], cert[1]
-    if not certificate:
+        cert = cert, None
+    if not cert or not cert[0]:
         return None
-    return Identity(os.fsdecode(certificate), os.fsdecode(key) if key else None)
+    return Identity(os.fsdecode(cert[0]), os.fsdecode(cert[1]) if cert[1] else None)
 
 
 def _arguments_for_urllib3(request: RequestTLS) -> dict[str, object]:
@@ -246,11 +238,7 @@ def _arguments_for_urllib3(request: RequestTLS) -> dict[str, object]:
     if settings.ca_paths and not is_swapped:
         bundle = request.files[settings.ca_paths[0]]
         arguments["ca_cert_dir" if bundle.is_directory else "ca_certs"] = bundle.path
-    if settings.identity is None:
-        return arguments
-    if settings.identity.is_any_format:
-        arguments["cert_file"] = CLIENT_CERT
-    else:
-        arguments["cert_file"] = settings.identity.cert
-        arguments["key_file"] = settings.identity.key
+    if identity := settings.identity:
+        paths = (CLIENT_CERT, None) if identity.is_any_format else (identity.cert, identity.key)
+        arguments["cert_file"], arguments["key_file"] = paths
     return arguments

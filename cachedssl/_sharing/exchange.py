@@ -24,7 +24,6 @@ _PER_REQUEST_SCHEMES = {
 _REQUEST_FIELD = re.compile(
     r"\n(?:proxy-)?(authorization|connection|content-length|transfer-encoding)\s*:(.*)"
 )
-_RESPONSE_FIELDS = {"connection", "keep-alive", "content-length", "transfer-encoding"}
 # A server need not read the body of these (RFC 9110, 9.3), and may take it for the next request.
 _WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "DELETE", "TRACE")
 _LAST_CHUNK = b"0\r\n\r\n"
@@ -41,14 +40,11 @@ class Exchange:
     _reader: _Reader | None = None
     _answered_at = 0.0
 
-    def __init__(
-        self, method: str, is_chunked: bool, on_failure: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, method: str, is_chunked: bool, on_failure: Callable[[], object]) -> None:
         self._method = method
         self._is_chunked = is_chunked
         self._on_failure = on_failure
         self._request_fields: defaultdict[str, list[str]] = defaultdict(list)
-        self._response_fields: dict[str, str] = {}  # A field's values, joined by commas.
 
     def send(self, send: Callable[[Any], None], data: object) -> None:
         """See the bytes that are sent, whoever added a header and however it was passed."""
@@ -68,25 +64,18 @@ class Exchange:
 
     def watch(self, response: http.client.HTTPResponse) -> None:
         self._response = response
-        self._reader = _Reader(response.fp.detach(), self._on_failure)
-        response.fp = self._reader
+        self._reader = response.fp = _Reader(response.fp.detach(), self._on_failure)
 
     def end_of_head(self) -> None:
         self._answered_at = time.monotonic()
-        if self._reader is None or self._response is None:
-            return
-        self.is_answered = self._reader.source.has_data
-        if self._response.headers is None:
-            return
-        if self._response.chunked:
-            self._reader.__class__ = _ChunkReader
-        fields = self._response_fields
-        for name, value in self._response.headers.raw_items():
-            name = name.lower()
-            if name in fields:
-                fields[name] += "," + value.strip().lower()
-            elif name in _RESPONSE_FIELDS:
-                fields[name] = value.strip().lower()
+        if self._reader is not None:
+            self.is_answered = self._reader.source.has_data
+            self._reader.last_line = b""  # The blank line that ends the head ends no body.
+
+    def _response_field(self, name: str) -> str:
+        """Its values, joined by commas."""
+        values = self._response.msg.get_all(name, []) if self._response else []
+        return ",".join(value.strip() for value in values).lower()
 
     def may_log_in(self) -> bool:
         for value in self._request_fields["authorization"]:
@@ -98,14 +87,12 @@ class Exchange:
     def is_finished(self) -> bool:
         """Whether the answer was read to its end, and the connection can carry another request."""
         response, reader = self._response, self._reader
-        if response is None or reader is None:
-            return False
-        if not reader.closed or reader.has_leftover:
+        if response is None or reader is None or not reader.closed or reader.has_leftover:
             return False
         # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
         if response.status < 200 or response.status == 408:
             return False
-        options = [self._response_fields.get("connection", ""), *self._request_fields["connection"]]
+        options = [self._response_field("connection"), *self._request_fields["connection"]]
         if response.will_close or "close" in ",".join(options):
             return False
         if response.chunked and self._method != "HEAD":
@@ -135,8 +122,8 @@ class Exchange:
             return False
         if response.msg.get_payload():  # The payload is whatever followed a malformed header.
             return False
-        length = self._response_fields.get("content-length", "")
-        coding = self._response_fields.get("transfer-encoding", "")
+        length = self._response_field("content-length")
+        coding = self._response_field("transfer-encoding")
         if response.status == 204:
             return (length, coding) in (("", ""), ("0", ""))
         if coding:
@@ -147,9 +134,7 @@ class Exchange:
 
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""
-        hint = self._response_fields.get("keep-alive")
-        if not hint:
-            return float("inf")
+        hint = self._response_field("keep-alive")
         timeouts = re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)
         seconds = min(map(float, timeouts), default=float("inf"))
         return self._answered_at + seconds - min(1.0, seconds / 4)
@@ -161,7 +146,7 @@ class _Source(io.RawIOBase):
     has_data = False
     is_cut_off = False
 
-    def __init__(self, raw: Any, on_failure: Callable[[], None] | None) -> None:
+    def __init__(self, raw: Any, on_failure: Callable[[], object]) -> None:
         self._raw = raw
         self._on_failure = on_failure
 
@@ -171,11 +156,9 @@ class _Source(io.RawIOBase):
         try:
             size: int | None = self._raw.readinto(buffer)
         except OSError:
-            if self._on_failure is not None:
-                self._on_failure()
+            self._on_failure()
             raise
-        if size:
-            self.has_data = True
+        self.has_data = self.has_data or bool(size)
         return size
 
     def readable(self) -> bool:
@@ -199,7 +182,7 @@ class _Reader(io.BufferedReader):
     last_line = b""
     has_leftover = False
 
-    def __init__(self, raw: io.RawIOBase, on_failure: Callable[[], None] | None) -> None:
+    def __init__(self, raw: io.RawIOBase, on_failure: Callable[[], object]) -> None:
         self.source = _Source(raw, on_failure)
         super().__init__(self.source)
 
@@ -209,10 +192,7 @@ class _Reader(io.BufferedReader):
             self.has_leftover = bool(self.peek(1))  # Closing would discard it without a trace.
         super().close()
 
-
-class _ChunkReader(_Reader):
-    """A chunked body is finished when the last line read is blank: no chunk's size line is."""
-
     def readline(self, size: int | None = -1) -> bytes:
+        """A chunked body is finished when the last line read is blank: no chunk's size line is."""
         self.last_line = super().readline(size)
         return self.last_line

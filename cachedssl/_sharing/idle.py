@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import sys
+import os
 import threading
 import time
 from typing import Callable, Iterable, NamedTuple
@@ -12,17 +12,9 @@ from .._locking import at_fork, lock
 from .connection import History, SharedConnection
 from .key import Key
 
-
-def _idle_limit() -> int:
-    if sys.platform == "win32":
-        return 256
-    import resource
-
-    open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return 256 if open_files < 0 else min(256, open_files // 4)
-
-
-MAX_IDLE = _idle_limit()
+MAX_IDLE = 256
+if hasattr(os, "sysconf") and os.sysconf("SC_OPEN_MAX") > 0:
+    MAX_IDLE = min(MAX_IDLE, os.sysconf("SC_OPEN_MAX") // 4)
 _SWEEP_SECONDS = 0.25
 
 
@@ -35,7 +27,8 @@ class Idle(NamedTuple):
 
 
 _idle: list[Idle] = []  # Oldest first. Whoever removes an entry owns its connection.
-_sweeper: _Sweeper | None = None
+_sweeper: threading.Thread | None = None
+_stop = threading.Event()
 _is_exiting = False
 
 
@@ -86,32 +79,27 @@ def _remove(entry: Idle) -> bool:
 
 def _ensure_sweeper() -> None:
     """The thread itself is asked, since an interrupt could leave a flag wrongly set."""
-    global _sweeper
+    global _sweeper, _stop
     with lock:
-        if _is_exiting:
+        if _is_exiting or (_sweeper is not None and _sweeper.is_alive()):
             return
-        if _sweeper is not None and _sweeper.thread.is_alive():
-            return
-        sweeper = _sweeper = _Sweeper()
-    sweeper.thread.start()
+        sweeper = threading.Thread(None, lambda: _sweep(sweeper), "cachedssl-idle", daemon=True)
+        _sweeper, _stop = sweeper, threading.Event()  # gevent may have patched it since.
+    sweeper.start()
 
 
-class _Sweeper:
-    """Runs only while something is idle."""
+def _sweep(own: threading.Thread) -> None:
+    """Runs only while something is idle.
 
-    def __init__(self) -> None:
-        self.thread = threading.Thread(target=self._sweep, name="cachedssl-idle", daemon=True)
-        # Not time.sleep: grequests patches that but not threads, which would put a hub in ours.
-        self.stop = threading.Event()
-
-    def _sweep(self) -> None:
-        global _sweeper
-        # Under gevent this is a greenlet, which survives a fork but is not the child's sweeper.
-        while _sweeper is self and not self.stop.wait(_SWEEP_SECONDS):
-            close_where(lambda entry: time.monotonic() >= entry.deadline)
-            with lock:
-                if not _idle and _sweeper is self:
-                    _sweeper = None
+    Under gevent this is a greenlet, which survives a fork but is not the child's sweeper.
+    """
+    global _sweeper
+    # Not time.sleep: grequests patches that but not threads, which would put a hub in ours.
+    while _sweeper is own and not _stop.wait(_SWEEP_SECONDS):
+        close_where(lambda entry: time.monotonic() >= entry.deadline)
+        with lock:
+            if not _idle and _sweeper is own:
+                _sweeper = None
 
 
 def _after_fork_in_child() -> None:
@@ -122,13 +110,12 @@ def _after_fork_in_child() -> None:
 
 def _at_exit() -> None:
     global _is_exiting
-    _is_exiting = True
-    sweeper = _sweeper
+    _is_exiting, sweeper = True, _sweeper
     close_all()
     # A thread that has touched greenlets can crash an interpreter that is shutting down.
-    if sweeper is not None and sweeper.thread.is_alive():
-        sweeper.stop.set()
-        sweeper.thread.join(1)
+    if sweeper is not None and sweeper.is_alive():
+        _stop.set()
+        sweeper.join(1)
 
 
 def close_all() -> None:

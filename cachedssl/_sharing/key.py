@@ -13,7 +13,7 @@ from .. import _compat
 from .._compat import TLSEnvironment
 from .._connection.info import RequestTLS, Tag
 from .._errors import Uncacheable
-from .._patches import STANDARD_CONTEXTS, module_of
+from .._patches import STANDARD_CONTEXTS, is_stock, module_of
 from .._request.pool import Pool
 from .._tls.files import snapshot
 
@@ -22,8 +22,6 @@ _dialer: Any = import_module("urllib3.util.connection")
 # A pool's other attributes, known to us or not, must be equal for it to borrow from another.
 _NOT_IN_KEY = {
     *("pool", "num_connections", "num_requests", "timeout", "retries", "headers", "conn_kw"),
-    *("_cachedssl_last", "_cachedssl_options", "_cachedssl_is_closed", "_cachedssl_session"),
-    "_cachedssl_has_mixed_tags",
     *_compat.REQUEST_ARGUMENTS,  # The request's tag stands for these.
 }
 # Pools that differ in one of these are meant to stay apart, so it needs no explanation.
@@ -45,9 +43,7 @@ class Key(NamedTuple):
     settings: dict[str, object]  # The proxy, its credentials and headers, socket options and more.
 
 
-def obstacle_to_sharing(
-    pool: Pool, request: RequestTLS, environment: TLSEnvironment
-) -> Uncacheable | None:
+def obstacle_to_sharing(pool: Pool, request: RequestTLS) -> Uncacheable | None:
     """Why this pool may not share, if there is a reason.
 
     A borrowed connection must be just like the one that the borrower would have made. Where other
@@ -62,21 +58,19 @@ def obstacle_to_sharing(
         return Uncacheable("the request goes through a proxy", remedy)
     preloaded = request.arguments.get("ssl_context")
     is_foreign = preloaded is not None and type(preloaded).__module__ not in STANDARD_CONTEXTS
-    if is_foreign or not environment.is_standard:
+    if is_foreign or not _compat.current_environment().is_standard:
         return Uncacheable("another library has replaced Python's TLS", "Remove it to share.")
-    is_stock = _compat.is_stock_connect(connection_class.connect)
-    is_stock = is_stock and not _compat.has_patched_get_conn(pool)
-    if not (is_stock and _compat.is_stock_connection(connection_class)):
-        reason = "another library has changed how urllib3 connects"
-        return Uncacheable(reason, "Remove that patch to share.")
+    is_own_class = connection_class.__module__ not in _compat.STOCK_CONNECTIONS
+    is_patched = not is_stock(connection_class.connect, "urllib3.connection")
+    if is_own_class or is_patched or _compat.has_patched_get_conn(pool):
+        return Uncacheable("another library has changed how urllib3 connects")
     if not is_route_known(connection_class):
         reason = "another library has changed how sockets connect, so the route is unknown"
         return Uncacheable(reason, "Remove that patch, and name any proxy in proxies=.")
     for file in request.files.values():
         # An error with a cause is a shortage of descriptors or memory, which will pass.
         if isinstance(file.problem, Uncacheable) and file.problem.__cause__ is None:
-            reason = "a CA bundle or client certificate cannot be watched"
-            return Uncacheable(reason, "Name a regular file.")
+            return Uncacheable("a CA or certificate file cannot be watched", "Name a regular file.")
     return None
 
 
@@ -95,13 +89,14 @@ def is_route_known(connection_class: Any) -> bool:
     return (socket_class.__module__, socket_class.connect) == ("socket", _socket.socket.connect)
 
 
-def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
+def key_for(pool: Pool, request: RequestTLS) -> Key:
     """Everything that would shape a new connection of this pool, unknown attributes included."""
+    environment = _compat.current_environment()
     settings: dict[str, object] = {}
     for name, value in {**vars(pool), **pool.conn_kw}.items():
-        if name in _NOT_IN_KEY or value is None or value is request.preloaded:
-            continue
-        settings[name] = value.copy() if isinstance(value, (dict, list)) else value
+        is_in_key = name not in _NOT_IN_KEY and not name.startswith("_cachedssl")
+        if is_in_key and value is not None and value is not request.preloaded:
+            settings[name] = value.copy() if isinstance(value, (dict, list)) else value
     context: Any = request.arguments.get("ssl_context")
     if context is not None:  # A program may tune requests' global context at any time.
         tuning = [getattr(context, name) for name in _TUNING]

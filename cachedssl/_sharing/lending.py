@@ -8,28 +8,30 @@ import time
 from typing import Any, Iterator, Sequence
 
 from .. import _compat
+from .._diagnostics import counts
 from .._formats import der
 from .._options import Options
 from . import idle
-from .connection import Loan, SharedConnection
+from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
 from .key import Key, is_route_known
 
 
-def borrow(key: Key, options: Options, session: object) -> idle.Idle | None:
+def borrow(key: Key, options: Options, session: object) -> SharedConnection | None:
     while entry := idle.remove_newest(key):
         # The lender's limits are in the deadline. The borrower's hold too.
         history = entry.history
-        limits = (
-            entry.deadline,
-            entry.since + options.idle_timeout,
-            history.opened_at + options.max_age,
-        )
-        is_in_time = time.monotonic() < min(limits) and time.time() < history.certificates_expire_at
+        limit = min(entry.deadline, _deadline(history, entry.since, options))
+        is_in_time = time.monotonic() < limit and time.time() < history.certificates_expire_at
         if is_in_time and _is_current(entry, session) and not _compat.is_dropped(entry.connection):
-            return entry
+            counts.add(connections_reused=history.session is not session)
+            return entry.connection
         entry.connection.close()
     return None
+
+
+def _deadline(history: History, idle_since: float, options: Options) -> float:
+    return min(idle_since + options.idle_timeout, history.opened_at + options.max_age)
 
 
 def _is_current(entry: idle.Idle, session: object) -> bool:
@@ -75,10 +77,8 @@ def lend(conn: SharedConnection, loan: Loan, exchange: Exchange, options: Option
     if not history.is_reused:
         age = now - history.opened_at
         history.certificates_expire_at = first_expiry(successor.sock, info.client_chain, age)
-    if info.tag != key.tag:  # A file changed as the connection was being made.
-        key = key._replace(tag=info.tag)
-    deadline = min(now + options.idle_timeout, history.opened_at + options.max_age)
-    deadline = min(deadline, exchange.server_deadline())
+    key = key._replace(tag=info.tag)  # A file may have changed as the connection was being made.
+    deadline = min(_deadline(history, now, options), exchange.server_deadline())
     history.is_reused = True
     if deadline > now:
         idle.add(idle.Idle(successor, history, key, now, deadline))

@@ -14,7 +14,7 @@ import urllib3
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._connection.info import RequestTLS, info_of
-from .._diagnostics import counts, events
+from .._diagnostics import events
 from .._locking import lock
 from .._request import queues
 from .._request.pool import Pool, prepare, request_of, reuse
@@ -39,7 +39,9 @@ class SharingPool(Pool):
             conn = super()._get_conn(timeout)
             vars(conn).pop("_cachedssl_loan", None)
             return conn
-        conn, history = _reuse_or_connect(self, request, key)
+        conn = _reuse_or_connect(self, request, key)
+        earlier = _loan_of(conn)
+        history = earlier.history if earlier else History(request)
         history.session = self._cachedssl_session
         vars(conn)["_cachedssl_loan"] = Loan(key, history)
         return conn
@@ -52,8 +54,9 @@ class SharingPool(Pool):
         # Positional arguments are those of a urllib3 that we do not know.
         loan.history.is_private |= bool(args)
         is_chunked = bool(kwargs.get("chunked"))
+        on_new_socket = Exchange(method, is_chunked, on_failure=lambda: None)
         if not loan.history.is_reused:
-            return _watched(make_request, conn, loan, Exchange(method, is_chunked))
+            return _watch(make_request, conn, loan, on_new_socket)
 
         connect_timeout = conn.timeout
         _reset_timeout(conn, connect_timeout)
@@ -61,7 +64,7 @@ class SharingPool(Pool):
         may_resend = method in _SAFE_METHODS and not has_body
         exchange = Exchange(method, is_chunked, functools.partial(lending.close_idle_to, loan.key))
         try:
-            response = _watched(make_request, conn, loan, exchange)
+            response = _watch(make_request, conn, loan, exchange)
             # A server that gives up on an idle connection may say 408 as our request crosses it.
             if response.status != 408 or not may_resend:
                 return response
@@ -71,7 +74,7 @@ class SharingPool(Pool):
             if exchange.is_answered or not may_resend or not _means_peer_closed(error):
                 raise
         loan = _reconnect(self, conn, loan, connect_timeout)
-        return _watched(make_request, conn, loan, Exchange(method, is_chunked))
+        return _watch(make_request, conn, loan, on_new_socket)
 
     def _put_conn(self, conn: Any) -> None:
         loan = _loan_of(conn)
@@ -101,40 +104,32 @@ def _loan_of(conn: HTTPSConnection | None) -> Loan | None:
 def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
     if not request.options.share_connections:
         return None
-    environment = _compat.current_environment()
-    obstacle = obstacle_to_sharing(pool, request, environment)
-    if obstacle is None:
-        return key_for(pool, request, environment)
-    events.not_shared(str(obstacle), obstacle.remedy, request.adapter_class, pool.host)
-    return None
+    if obstacle := obstacle_to_sharing(pool, request):
+        events.not_shared(obstacle, request.adapter_class, pool.host)
+        return None
+    return key_for(pool, request)
 
 
-def _reuse_or_connect(
-    pool: SharingPool, request: RequestTLS, key: Key
-) -> tuple[HTTPSConnection, History]:
-    found = _take_private(pool, request) or _borrow(pool, request, key)
-    if found is not None:
-        conn, _ = found
+def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: Key) -> HTTPSConnection:
+    session = pool._cachedssl_session
+    if conn := _take_private(pool, request) or lending.borrow(key, request.options, session):
         reuse(conn._cachedssl, request)
         _reset_timeout(conn, socket.getdefaulttimeout())
-        return found
+        return conn
     idle.close_where(lambda entry: entry.connection._cachedssl.is_stale())
     for entry in idle.entries():
-        obstacle = unexpected_difference(key, entry.key)
-        if obstacle is not None:
-            events.not_shared(str(obstacle), obstacle.remedy, request.adapter_class, pool.host)
+        if obstacle := unexpected_difference(key, entry.key):
+            events.not_shared(obstacle, request.adapter_class, pool.host)
             break
-    return prepare(pool, pool._new_conn(), request), History(request)
+    return prepare(pool, pool._new_conn(), request)
 
 
-def _take_private(
-    pool: SharingPool, request: RequestTLS
-) -> tuple[SharedConnection, History] | None:
+def _take_private(pool: SharingPool, request: RequestTLS) -> SharedConnection | None:
     slots = _compat.slots_of(pool)
     if slots:
         _drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
     while slots:
-        queues.close_stale(pool)
+        queues.close_idle(pool)
         with _compat.mutex_of(pool):
             mine = [conn for conn in slots if _loan_of(conn) and info_of(conn).tag == request.tag]
             if not mine:
@@ -142,7 +137,7 @@ def _take_private(
             conn = cast(SharedConnection, mine[-1])
             slots.remove(conn)
         if conn._cachedssl.watch.are_files_current() and not _compat.is_dropped(conn):
-            return conn, cast(Loan, conn._cachedssl_loan).history
+            return conn
         _compat.close_unused(conn)
     return None
 
@@ -156,33 +151,16 @@ def _drop_free_places(pool: SharingPool) -> None:
         slots.extend(connections)
 
 
-def _borrow(
-    pool: SharingPool, request: RequestTLS, key: Key
-) -> tuple[SharedConnection, History] | None:
-    entry = lending.borrow(key, request.options, pool._cachedssl_session)
-    if entry is None:
-        return None
-    if entry.history.session is not pool._cachedssl_session:
-        counts.add(connections_reused=1)
-    return entry.connection, entry.history
-
-
-def _watched(
-    make_request: Callable[[], urllib3.BaseHTTPResponse],
-    conn: SharedConnection,
-    loan: Loan,
-    exchange: Exchange,
-) -> urllib3.BaseHTTPResponse:
+def _watch(call: Callable[[], Any], conn: SharedConnection, loan: Loan, exchange: Exchange) -> Any:
     conn._cachedssl_watcher = loan.exchange = exchange
     try:
-        response = make_request()
+        response = call()
     finally:
         conn._cachedssl_watcher = None
         exchange.end_of_head()
         loan.history.is_private |= exchange.may_log_in()
-    attributes = vars(response)
-    if attributes.get("_sock_shutdown"):  # From urllib3 2.3, a response can shut its socket down.
-        attributes["_sock_shutdown"] = functools.partial(conn.shut_down, loan)
+    if vars(response).get("_sock_shutdown"):  # From urllib3 2.3, it can shut its socket down.
+        response._sock_shutdown = functools.partial(conn.shut_down, loan)
     return response
 
 

@@ -36,6 +36,13 @@ class Builder(Protocol):
 
 
 class CacheInfo(NamedTuple):
+    """What cache_info() returns. A hit is a request that needed no load.
+
+    Example::
+
+        hits, misses, maxsize, currsize = cachedssl.cache_info()
+    """
+
     hits: int
     misses: int
     maxsize: int
@@ -43,7 +50,12 @@ class CacheInfo(NamedTuple):
 
 
 class ContextCache:
-    """Up to `maxsize` contexts, for adapters that should not use the default."""
+    """Up to `maxsize` contexts, for adapters that should not use the default.
+
+    Example::
+
+        session = cachedssl.Session(cache=cachedssl.ContextCache(maxsize=500))
+    """
 
     __module__ = PACKAGE  # Pickles name the public path.
 
@@ -74,6 +86,15 @@ class ContextCache:
     def __deepcopy__(self, memo: object) -> ContextCache:
         return self  # A copied adapter has no reason to load again.
 
+    def _snapshots(self, settings: TLSSettings) -> Files:
+        """What the files hold now. One that has worked before gets a moment to come back."""
+        patience = Patience(_RETRY_SECONDS)
+        while True:
+            try:
+                return settings.snapshots()
+            except MissingFile as error:
+                self._store.wait_or_raise(error, {}, patience)
+
     def _get(self, settings: TLSSettings, builder: Builder, may_repair: bool) -> Lookup:
         """The context for what the files hold now. With `may_repair`, it waits out a rewrite."""
         store = self._store
@@ -84,13 +105,9 @@ class ContextCache:
                 files = settings.snapshots()
                 lookup = _find_or_build(store, settings, builder, files, may_repair)
             except BadFile as error:
-                may_pass = any(path in store.loaded_paths for path in error.paths)
-                if (may_pass or _files.have_changed(files)) and patience.pause():
-                    continue
-                for path in error.paths:  # The next request need not wait for it again.
-                    store.loaded_paths.pop(path, None)
-                raise
-            if lookup.built.cas.repaired and not may_repair:
+                store.wait_or_raise(error, files, patience)
+                continue
+            if lookup.built.cas.is_repaired and not may_repair:
                 raise ContextError("OpenSSL refuses the CA bundle")
             for path in (*files, *lookup.built.watch.files):
                 remember(store.loaded_paths, path, None, MAX_PATHS)
@@ -104,26 +121,13 @@ class Lookup(NamedTuple):
     is_hit: bool
 
 
-def snapshots_after_any_rewrite(settings: TLSSettings) -> Files:
-    """Gives a file that was there before a moment to come back."""
-    patience = Patience(_RETRY_SECONDS)
-    while True:
-        try:
-            return settings.snapshots()
-        except MissingFile as error:
-            if not _files.was_readable(error.paths[0]) or not patience.pause():
-                _files.forget_path(error.paths[0])  # The next request need not wait for it again.
-                raise
-
-
 def require_unpatched(context_class: type) -> None:
     """Raise if other code has replaced a member of the context class.
 
     A patch may do something else each time that it runs, or write to the context. Its effect would
     stay in a cached context after the patch has gone.
     """
-    replaced = replaced_members(context_class).difference(CA_LOADERS)
-    if replaced:
+    if replaced := replaced_members(context_class).difference(CA_LOADERS):
         reason = f"other code has replaced SSLContext.{min(replaced)}"
         raise Unshareable(reason, is_process_wide=True)
 
@@ -140,8 +144,7 @@ def _find_or_build(
     require_readable(settings, files)
     require_unpatched(builder.context_class)
     key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
-    built = store.find(key)
-    if built is not None:
+    if built := store.find(key):
         return Lookup(built, key, is_hit=True)
     user = hash((settings, builder))  # Who asks, whatever its files hold. It keeps no secret.
     attempt = user, hash(key), may_repair
@@ -149,16 +152,14 @@ def _find_or_build(
 
     def key_still_holds() -> bool:
         require_unpatched(builder.context_class)
-        if key.loaders != ca_loaders(builder.context_class):
-            return False
-        return builder.is_in_force() and not _files.have_changed(files)
+        has_same_loaders = key.loaders == ca_loaders(builder.context_class)
+        return has_same_loaders and builder.is_in_force() and not _files.have_changed(files)
 
     def build() -> tuple[Lookup, str]:
         # The thread that this one has waited for may have built it, or failed to.
-        built, failure = store.find(key), store.failures.get(attempt)
-        if built is not None:
+        if built := store.find(key):
             return Lookup(built, key, is_hit=True), ""
-        if failure is not None and failure is not earlier_failure:
+        if (failure := store.failures.get(attempt)) and failure is not earlier_failure:
             raise failure.copied()
         with lock:
             store.misses += 1
@@ -216,6 +217,14 @@ class Store:
         self.loaded_paths: OrderedDict[str, None] = OrderedDict()
         self._keys: dict[int, ContextKey] = {}  # Of the context that was loaded for each user.
         self._evicted: OrderedDict[int, str] = OrderedDict()  # By the hash of the key.
+
+    def wait_or_raise(self, error: BadFile, files: Files, patience: Patience) -> None:
+        """A fault may pass if its file has worked before, or is being rewritten just now."""
+        may_pass = any(path in self.loaded_paths for path in error.paths)
+        if not ((may_pass or _files.have_changed(files)) and patience.pause()):
+            for path in error.paths:  # The next request need not wait for it again.
+                self.loaded_paths.pop(path, None)
+            raise error
 
     def find(self, key: ContextKey) -> BuiltContext | None:
         built, _ = self.contexts.get(key, (None, 0))

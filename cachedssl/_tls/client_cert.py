@@ -49,9 +49,8 @@ class Material:
             pem = self._read(self._cert)
             self._chains = list(islice(identities.chains(pem), _MAX_LEAVES_TRIED + 1))
         with self._key.blamed():
-            self._block = identities.private_key(
-                pem if identity.key is None else self._read(self._key)
-            )
+            pem = pem if identity.key is None else self._read(self._key)
+            self._block = identities.private_key(pem)
 
     def _read(self, part: _Part) -> bytes:
         if len(part.data) > MAX_BYTES:

@@ -34,9 +34,7 @@ def run(store: TrustStore, configure: Configure) -> None:
     if loaders.obstacle is not None:
         raise loaders.obstacle
     if (context.verify_mode, context.check_hostname) != before:
-        raise ValueError(
-            "configure= may not change verify_mode or check_hostname. Use the verify argument."
-        )
+        raise ValueError("configure= may not change verify_mode or check_hostname. Use verify=.")
     # A file that is gone by now was a temporary one. It counts as changed only if it comes back.
     for path, now in [(path, snapshot(path)) for path in store.watch.files]:
         if now.signature is None:
@@ -74,9 +72,7 @@ class _Loaders:
 
     def _watched(self, path: Any) -> Any:
         """The name under which OpenSSL gets it."""
-        if path is None:
-            return None
-        return self._store.watch.add_file(os.fsdecode(path)).name_to_load()
+        return path and self._store.watch.add_file(os.fsdecode(path)).name_to_load()
 
     def load_verify_locations(
         self, cafile: Any = None, capath: Any = None, cadata: Any = None

@@ -12,7 +12,7 @@ from .files import Snapshot, read_file, snapshot
 from .watch import Watch
 
 
-def read(directories: list[Snapshot], held: bytes, watch: Watch) -> tuple[bytes, bool]:
+def read_ahead(directories: list[Snapshot], held: bytes, watch: Watch) -> tuple[bytes, bool]:
     """The PEM that a look-up would find, and whether loading that is sure to give the same trust.
 
     OpenSSL looks only for a subject that it lacks, under the names HASH.0, HASH.1 and so on. So an

@@ -13,11 +13,11 @@ import sys
 import time
 from collections import OrderedDict
 from importlib import import_module
-from typing import Dict, Tuple
+from typing import Dict
 
 from .._errors import BadFile, ContextError, MissingFile, Uncacheable
 from .._formats import blocks
-from .._locking import lock, remember
+from .._locking import remember
 
 # Timestamps can hide a change, so unchanged ones are believed for this long only.
 _RECHECK_SECONDS = 1.0
@@ -26,8 +26,6 @@ _TICK_SECONDS = 0.02
 # Comparing a bundle with a copy of it costs less than hashing it. A smaller file hashes quickly.
 _COPIED_SIZES = range(16 * 1024, 1024 * 1024)
 _MAX_COPIES = 16
-
-Signature = Tuple[int, ...]
 
 _MAX_LENGTH = 240 if sys.platform == "win32" else 1000  # Short of each system's limit for a path.
 MAX_PATHS = 16384  # How many the package's tables remember.
@@ -52,16 +50,11 @@ class Snapshot:
 
     def __init__(self, path: str, status: os.stat_result | None) -> None:
         self.path = path
-        self.signature: Signature | None = None
-        self.size = 0
-        self.is_directory = False
-        self.has_exact_times = False
-        if status is not None:
-            self.signature = _signature(status)
-            self.size = status.st_size
-            self.is_directory = stat.S_ISDIR(status.st_mode)
-            # A write can hide from times that count whole seconds. Windows leaves ctime alone.
-            self.has_exact_times = _last_write(status) % 10**9 != 0 and sys.platform != "win32"
+        self.signature = _signature(status) if status else None
+        self.size = status.st_size if status else 0
+        self.is_directory = bool(status and stat.S_ISDIR(status.st_mode))
+        # A write can hide from times that count whole seconds. Windows leaves ctime alone.
+        self.has_exact_times = bool(status and _last_write(status) % 10**9) and os.name != "nt"
 
     @property
     def is_sound_file(self) -> bool:
@@ -100,16 +93,14 @@ class Snapshot:
 
         Without this, a swap and its undoing within one tick would go unseen by `has_changed`.
         """
-        seconds = self.settled_at - time.monotonic()
-        if seconds > 0:
+        if (seconds := self.settled_at - time.monotonic()) > 0:
             time.sleep(min(seconds, _TICK_SECONDS))
 
     def name_to_load(self) -> str:
         return fixed_name(self.path) or self.path
 
     def read(self) -> bytes:
-        data, _ = read_file(self.name_to_load(), self.path)
-        return data
+        return read_file(self.name_to_load(), self.path)[0]
 
 
 Files = Dict[str, Snapshot]
@@ -122,14 +113,6 @@ _copies: OrderedDict[str, bytes] = OrderedDict()  # By digest, so paths with one
 def snapshot(path: str) -> Snapshot:
     known = _latest.get(path, _NEVER_SEEN)
     return known if known.is_current() else _take(path)
-
-
-def was_readable(path: str) -> bool:
-    return path in _latest
-
-
-def forget_path(path: str) -> None:
-    _latest.pop(path, None)
 
 
 def are_current(files: Files) -> bool:
@@ -147,9 +130,8 @@ def are_superseded(files: Files) -> bool:
 
 
 def forget() -> None:
-    with lock:
-        _latest.clear()
-        _copies.clear()
+    _latest.clear()
+    _copies.clear()
 
 
 def digest_of(data: bytes) -> str:
@@ -167,12 +149,12 @@ def _has_digest(data: bytes, digest: str) -> bool:
     return True
 
 
-def signature(path: str) -> Signature | None:
+def signature(path: str) -> tuple[int, ...] | None:
     status = status_of(path)
     return None if status is None else _signature(status)
 
 
-def _signature(status: os.stat_result) -> Signature:
+def _signature(status: os.stat_result) -> tuple[int, ...]:
     if stat.S_ISFIFO(status.st_mode):  # Using a pipe changes its times.
         return status.st_dev, status.st_ino
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -203,9 +185,10 @@ def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
     """A snapshot with its digest, and the time of the last write that it reflects."""
     if status is None:
         raise MissingFile(path, path)
-    if stat.S_ISFIFO(status.st_mode) or _shares_its_offset(path):
-        reason = "a pipe or an open descriptor can be read only once"
-        raise Uncacheable(reason, "Name a regular PEM file instead.")
+    # On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it.
+    name = "" if sys.platform in ("linux", "win32") else fixed_name(path) or path
+    if stat.S_ISFIFO(status.st_mode) or name.startswith("/dev/fd/"):
+        raise Uncacheable("a pipe or a descriptor can be read only once", "Name a regular file.")
     if stat.S_ISDIR(status.st_mode):
         return _hash_directory(path, status)
     data, opened = read_file(path, path)
@@ -225,8 +208,7 @@ def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]
         directory.entries = tuple(sorted(filter(_HASHED_NAME.fullmatch, os.listdir(path))))
     except OSError as error:
         raise_unless_about_a_file(error)
-        reason = "a CA directory that cannot be listed cannot be watched"
-        raise Uncacheable(reason, "Give this process permission to list it.") from None
+        raise Uncacheable("a CA directory cannot be listed", "Check its permissions.") from None
     state = repr((directory.signature, directory.entries))
     directory.digest = "directory:" + digest_of(state.encode())
     return directory, _last_write(status) / 1e9
@@ -234,14 +216,6 @@ def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]
 
 def _last_write(status: os.stat_result) -> int:
     return max(status.st_ctime_ns, status.st_mtime_ns)
-
-
-def _shares_its_offset(path: str) -> bool:
-    """On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it."""
-    if sys.platform.startswith(("linux", "win32")):
-        return False
-    resolved = fixed_name(path) or path
-    return resolved.startswith("/dev/fd/")
 
 
 def fixed_name(path: str) -> str | None:
@@ -261,19 +235,15 @@ def fixed_name(path: str) -> str | None:
         return None
     # The kernel follows links under /proc and /dev/fd to other files than their text names.
     given, found = status_of(path), status_of(resolved)
-    if given is None or found is None or not os.path.samestat(given, found):
-        return None
-    return resolved
+    return resolved if given and found and os.path.samestat(given, found) else None
 
 
 def status_of(path: str) -> os.stat_result | None:
     """None where os.path.exists says False."""
     try:
         return os.stat(path)
-    except ValueError:  # The path holds a null byte.
-        return None
-    except OSError as error:
-        if error.filename is None:  # A signal handler raised it.
+    except (OSError, ValueError) as error:  # The second is for a null byte in the path.
+        if isinstance(error, OSError) and error.filename is None:  # A signal handler raised it.
             raise
         return None
 
@@ -281,11 +251,10 @@ def status_of(path: str) -> os.stat_result | None:
 def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
     """A regular file's content, and the status of the very file that was read."""
     status = status_of(path)
-    if status is not None:
-        if not stat.S_ISREG(status.st_mode):
-            raise BadFile(f"Cannot use {name}: it is not a regular file. Name a PEM file.", name)
-        if status.st_size > MAX_BYTES:
-            raise BadFile(f"Cannot use {name}: it is over 16 MiB. Check the path.", name)
+    if status and not stat.S_ISREG(status.st_mode):
+        raise BadFile(f"Cannot use {name}: it is not a regular file. Name a PEM file.", name)
+    if status and status.st_size > MAX_BYTES:
+        raise BadFile(f"Cannot use {name}: it is over 16 MiB. Check the path.", name)
     try:
         with io.BufferedReader(io.FileIO(path)) as file:  # Not `open`, which tests replace.
             opened = real_os.fstat(file.fileno())
@@ -316,7 +285,6 @@ def is_refusal(error: OSError) -> bool:
 def raise_unless_about_a_file(error: OSError) -> None:
     """A signal handler's exception, or a shortage in the process, says nothing about a file."""
     if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-        reason = "the process is out of file descriptors or memory"
-        raise Uncacheable(reason, "Raise its limits.") from error
+        raise Uncacheable("the process is out of files or memory", "Raise its limits.") from error
     if error.filename is None:
         raise error

@@ -58,8 +58,7 @@ def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair
     result = CALoad()
     if settings.system_store:
         _load_system_store(store, settings.system_store, files)
-    if settings.ca_data is not None:
-        data = settings.ca_data
+    if (data := settings.ca_data) is not None:
         text = data if isinstance(data, str) else ssl.DER_cert_to_PEM_cert(data)
         if not store.try_load(text.encode(), cadata=data):
             raise ContextError("OpenSSL refuses ca_cert_data")
@@ -106,9 +105,7 @@ def _load_bundle(
         from .repaired import load_refused
 
         loaded = load_refused(store, data, source)
-    if loaded != data and isinstance(source, str):
-        result.repaired.append(source)
-    result.note_accepted(name, loaded)
+    result.note_loaded(name, loaded, is_repaired=loaded != data and isinstance(source, str))
 
 
 def _load_ca_directory(store: TrustStore, directory: Snapshot, settings: TLSSettings) -> None:
@@ -170,8 +167,5 @@ def refuse_if_encrypted(key: Snapshot) -> None:
     """urllib3 refuses an encrypted key file, but prompts for a key in the certificate's file."""
     block = blocks.first(key.read(), "PRIVATE KEY")
     if block and block.is_encrypted:
-        raise BadFile(
-            f"Cannot use {key.path}: the private key is encrypted. "
-            "Pass cert=cachedssl.ClientCert(..., password=...).",
-            key.path,
-        )
+        fix = "Pass cert=cachedssl.ClientCert(..., password=...)"
+        raise BadFile(f"Cannot use {key.path}: the private key is encrypted. {fix}.", key.path)

@@ -19,10 +19,8 @@ _UNSET = object()
 
 class SharedContextError(RuntimeError):
     def __str__(self) -> str:
-        return (
-            f"This SSLContext is shared, so {self.args[0]} may not change it. "
-            "Pass cachedssl a configure= function to get a context with other settings."
-        )
+        fix = "Pass cachedssl a configure= function to get a context with other settings."
+        return f"This SSLContext is shared, so {self.args[0]} may not change it. {fix}"
 
 
 class _Record:
@@ -59,14 +57,9 @@ def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
 
 
 def freeze(context: ssl.SSLContext, content: ContentKey) -> None:
-    record = _record_of(context)
+    record = vars(context)["_cachedssl"]
     record.cas = {*content.ca_paths, *content.extra_ca}
     record.is_frozen = True
-
-
-def _record_of(context: ssl.SSLContext) -> _Record:
-    record: _Record = vars(context)["_cachedssl"]
-    return record
 
 
 def is_ours(context: object) -> bool:
@@ -77,8 +70,8 @@ def is_ours(context: object) -> bool:
 # Derived when a context is built, never at import: gevent replaces the base class.
 @functools.lru_cache(maxsize=8)
 def _read_only_class(base: Any) -> type[ssl.SSLContext]:
-    def set_attribute(self: ssl.SSLContext, name: str, value: object) -> None:
-        if not _record_of(self).is_frozen:
+    def set_attribute(self: Any, name: str, value: object) -> None:
+        if not self._cachedssl.is_frozen:
             base.__setattr__(self, name, value)
         elif getattr(self, name, _UNSET) != value:
             raise SharedContextError(name)
@@ -104,9 +97,10 @@ def _guard(base: type, name: str) -> Callable[..., object]:
     client certificate or CA would reach every other user of the context.
     """
 
-    def method(self: ssl.SSLContext, *args: Any, **kwargs: Any) -> object:
-        record = _record_of(self)
-        arguments = list(map(_comparable, (*args, *kwargs.values())))
+    def method(self: Any, *args: Any, **kwargs: Any) -> object:
+        record = self._cachedssl
+        given = (*args, *kwargs.values())
+        arguments = [tuple(each) if isinstance(each, list) else each for each in given]
         if not record.is_frozen:
             if name.startswith("set_"):  # Never a load, whose arguments may hold a password.
                 record.calls[name] = arguments
@@ -118,7 +112,3 @@ def _guard(base: type, name: str) -> Callable[..., object]:
         raise SharedContextError(name)
 
     return method
-
-
-def _comparable(argument: object) -> object:
-    return tuple(argument) if isinstance(argument, list) else argument

@@ -6,7 +6,7 @@ import io
 import os
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from .._errors import Uncacheable
 from .._formats import blocks
@@ -62,5 +62,10 @@ def _in_a_pipe(data: bytes, stack: ExitStack) -> int | None:
     reader, writer = real_os.pipe()
     stack.callback(real_os.close, reader)
     with io.FileIO(writer, "w") as file:
+        if sys.platform == "linux" and len(data) > 65536:
+            import fcntl
+
+            with suppress(PermissionError):
+                fcntl.fcntl(writer, 1031, len(data))  # F_SETPIPE_SZ, which Python names from 3.10.
         real_os.set_blocking(writer, False)  # Nobody is reading yet.
         return reader if file.write(data) == len(data) else None

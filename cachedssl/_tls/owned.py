@@ -30,7 +30,7 @@ def load_once(
 ) -> None:
     """Stands in for context.load_verify_locations, and raises whatever that raises."""
     file = None if cafile is None else snapshot(os.fsdecode(cafile))
-    if file is not None and file.problem:
+    if file and file.problem:
         context.load_verify_locations(cafile, capath, cadata)
         counts.add(loads=1)
         return
@@ -74,8 +74,7 @@ class AlpnGuard:
         self._protocols = list(protocols)
 
     def run(self, wrap: Callable[..., object], *args: object, **kwargs: object) -> object:
-        protocols = self._protocols
-        if protocols is None:  # urllib3 1.25 sets none.
+        if (protocols := self._protocols) is None:  # urllib3 1.25 sets none.
             return wrap(*args, **kwargs)
         with lock:
             under_way = _under_way.setdefault(self._context, [])

@@ -19,20 +19,16 @@ from .settings import Identity
 in_force: OrderedDict[object, Identity] = OrderedDict()
 
 
-def digests_in_force(
-    identity: Identity, files: Files, digests: Identity
-) -> tuple[object, Identity]:
-    """The identity's key in `in_force`, and `digests` unless they are new and do not load."""
+def digests_in_force(identity: Identity, files: Files, new: Identity) -> tuple[object, Identity]:
+    """The identity's key in `in_force`, and the digests in force: `new` unless they do not load."""
     # Its paths, and the digests of its password and of any part that is in memory.
-    name = tuple(
-        given if isinstance(given, str) else each for given, each in zip(identity, digests)
-    )
+    name = tuple(given if isinstance(given, str) else each for given, each in zip(identity, new))
     # A pipe, for one, can be read only once.
-    if in_force.get(name, digests) != digests and not any(file.problem for file in files.values()):
+    if in_force.get(name, new) != new and not any(file.problem for file in files.values()):
         try:
             load_identity(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), identity, files)
         except BadFile as error:
             if not isinstance(error, TooWeak):  # configure= may allow that.
-                return name, in_force.get(name, digests)
-    remember(in_force, name, digests, MAX_PATHS)
-    return name, digests
+                return name, in_force.get(name, new)
+    remember(in_force, name, new, MAX_PATHS)
+    return name, new

@@ -71,8 +71,6 @@ def blaming(source: Source, argument: str, role: str) -> Iterator[None]:
     try:
         yield
     except Unreadable as cause:
-        text = str(cause).replace(
-            "{file}", shlex.quote(source) if isinstance(source, str) else "FILE"
-        )
         name = name_of(source, argument)
+        text = str(cause).replace("{file}", shlex.quote(name) if name is source else "FILE")
         raise BadFile(f"Cannot use {name} as {role}: {text}", name) from None

@@ -7,7 +7,7 @@ import re
 import ssl
 import sys
 from types import MethodType
-from typing import Callable, NamedTuple, Union
+from typing import Callable, Iterator, NamedTuple, Union
 
 from .._errors import MissingFile, Uncacheable
 from .files import Files, digest_of, snapshot
@@ -19,10 +19,7 @@ _CERTIFICATE_FILE = (
     r"(?i)[][\w ./\\~$%{}()&+,'#:=*-]{0,255}(?<!=)\.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)"
 )
 _SHORT_NAMES = r"([^/\\]{0,48}[/\\]){0,48}[^/\\]{0,48}"
-_A_PATH_WAS_EXPECTED = (
-    "A path was expected. Give a certificate or key itself as cert=cachedssl.ClientCert(...), "
-    "and CAs as extra_ca="
-)
+_A_PATH_WAS_EXPECTED = "A path was expected. For the data itself, use ClientCert or extra_ca"
 _WRAPPING = " \t\r\n\"'"  # What a .env file or a secret store leaves around a value.
 
 
@@ -115,21 +112,19 @@ class TLSSettings(NamedTuple):
             name += ". A password goes in password="
         return MissingFile(f"Could not find {role}, invalid path: {name}", path)
 
-    def _sources(self) -> list[tuple[Source | None, str]]:
+    def _sources(self) -> Iterator[tuple[Source | None, str]]:
         """Each source, with what stock requests calls it when it is missing."""
-        sources: list[tuple[Source | None, str]] = []
         for source in self.ca_paths + self.extra_ca:
-            sources.append((source, "a suitable TLS CA certificate bundle"))
+            yield source, "a suitable TLS CA certificate bundle"
         if self.identity is not None:
-            sources.append((self.identity.cert, "the TLS certificate file"))
-            sources.append((self.identity.key, "the TLS key file"))
-        return sources
+            yield self.identity.cert, "the TLS certificate file"
+            yield self.identity.key, "the TLS key file"
 
     def key(self, files: Files) -> ContentKey:
         """CAs that were given as data stay as they are, so that they never equal a file."""
 
         def digest(source: Source) -> str:
-            return files[source].digest if isinstance(source, str) else "data:" + digest_of(source)
+            return files[source].digest if isinstance(source, str) else digest_of(source)
 
         identity = None
         if self.identity is not None:
@@ -150,9 +145,7 @@ class TLSSettings(NamedTuple):
         if self.system_store:
             names.append("the system store")
         trust = " + ".join(names) or "no CA"
-        if self.identity is None:
-            return trust
-        return f"{trust}, client certificate {self.identity!r}"
+        return f"{trust}, client certificate {self.identity!r}" if self.identity else trust
 
 
 class ContentKey(TLSSettings):

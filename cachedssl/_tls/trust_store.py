@@ -11,9 +11,11 @@ from typing import Any, Callable
 
 from .._errors import BadFile, Uncacheable, Unshareable
 from .._formats import blocks
-from .._patches import replaced_members
+from .._patches import replaced_members, temporarily
 from . import frozen
+from .directories import read_ahead
 from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
+from .memory import path_to_public
 from .watch import Watch
 
 
@@ -48,8 +50,6 @@ class TrustStore:
 
     def try_load_text(self, text: bytes) -> bool:
         """As a file. OpenSSL's reader for `cadata` drops CRLs and trust settings without a word."""
-        from .memory import path_to_public
-
         with ExitStack() as stack:
             return self.try_load(text, cafile=path_to_public(text, stack))
 
@@ -62,16 +62,13 @@ class TrustStore:
 
         The look-up passes over the subjects in `bundle` and in `held`.
         """
-        from . import directories as reader
-
-        entries, is_exact = reader.read(directories, b"\n".join([*held, bundle]), self.watch)
+        entries, is_exact = read_ahead(directories, b"\n".join([*held, bundle]), self.watch)
         if not is_exact and frozen.is_ours(self.context):
             reason = "a CA directory has an entry that is misnamed, not PEM, or holds a second CA"
             raise Unshareable(reason, "Save each CA as a PEM file, and run openssl rehash.")
         text = entries + bundle
         if blocks.has_cas(text) and not self.try_load_text(text):
-            reason = "OpenSSL refuses a part of a CA directory, or of the system store"
-            raise Unshareable(reason, "Correct or remove it.")
+            raise Unshareable("OpenSSL refuses part of a CA directory or store", "Correct it.")
 
     def load_system_store(self, paths: tuple[str, ...], files: Files) -> None:
         """Do to a shared context what set_default_verify_paths would, but add no look-up."""
@@ -87,15 +84,13 @@ class TrustStore:
                 raise Unshareable("SSL_CERT_DIR names what is not a directory", "Correct it.")
         bundle = file.read() if file.is_sound_file else b""
         cls = type(self.context).__bases__[0]
-        patched, load = replaced_members(cls), self.load
-        if "set_default_verify_paths" in patched:
+        if "set_default_verify_paths" in replaced_members(cls):
             _require_only_watching(cls, bundle)
-        if "load_verify_locations" in patched:  # That patch does not apply to the system store.
-            self.load = functools.partial(_native_class(cls).load_verify_locations, self.context)
-        try:
+        load = self.load
+        if "load_verify_locations" in replaced_members(cls):  # That patch is not for this store.
+            load = functools.partial(_native_class(cls).load_verify_locations, self.context)
+        with temporarily(self, {"load": load}):
             self.load_entries(directories, self.texts, bundle)
-        finally:
-            self.load = load
 
     def certificate_count(self) -> int | None:
         try:

@@ -39,10 +39,8 @@ class Watch:
 
     def is_current(self) -> bool:
         """A new or borrowed connection also looks at the entries, which may be many."""
-        for path, state in self.entries.items():
-            if _state_of(path) != state:
-                return False
-        return self.are_files_current()
+        are_entries_current = all(_state_of(path) == state for path, state in self.entries.items())
+        return are_entries_current and self.are_files_current()
 
     def has_changed(self) -> bool:
         """It is called after a load. Content that was swapped and put back is a change."""

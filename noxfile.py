@@ -126,7 +126,7 @@ def package(session):
 @nox.session
 def types(session):
     """The manual's examples, as a user's type checker sees them."""
-    needs = ["aiohttp", "boto3", "distributed", "httpx", "mypy", "pyright[nodejs]"]
+    needs = ["aiohttp", "boto3", "httpx", "mypy", "pyright[nodejs]"]
     session.install(".", *needs)
     examples = Path(session.create_tmp()).resolve() / "examples"
     session.run("python", "-m", "tests.manual", str(examples))

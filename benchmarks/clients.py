@@ -85,6 +85,12 @@ def unchecked(job):
     )
 
 
+def hand_written(job):
+    from .hand_written import HandWrittenAdapter
+
+    return _requests_like(job, None, _mounting(HandWrittenAdapter))
+
+
 def warm(job):
     """The floor for requests: one Session, with a pool that fits the threads and origins."""
     import requests
@@ -241,6 +247,9 @@ def _tenants(job, new_session, options):
 
 def _identities(job, new_session, options):
     """A new Session for each request. The cache is full before the first round's clock starts."""
+    import logging
+
+    logging.getLogger("cachedssl").setLevel(logging.ERROR)  # It warns of the size, as it should.
     certs = itertools.cycle(job["tenants"])
 
     def get(url):

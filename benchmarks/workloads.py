@@ -37,6 +37,7 @@ CACHED = Client("cachedssl", "adapter")
 SHARED = Client("cachedssl, shared connections", "shared")
 TUNNELS = Client("cachedssl, shared tunnels", "tunnels")
 UNCHECKED = Client("floor: unchecked global context", "unchecked")
+HAND_WRITTEN = Client("a hand-written adapter", "hand_written")
 WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
 CONTROL = Client("control: plain requests again", "stock")
@@ -61,7 +62,9 @@ WORKLOADS = {
         default_bundle=True,
     ),
     "custom-bundle": Workload(
-        "A new Session per request, custom bundle", "fresh", (*OURS, UNCHECKED, WITHDRAWN)
+        "A new Session per request, custom bundle",
+        "fresh",
+        (*OURS, UNCHECKED, HAND_WRITTEN, WITHDRAWN),
     ),
     "get": Workload(
         "Unmodified requests.get, with and without install()",

@@ -68,6 +68,8 @@ WRITES = {
     "CRL checks": lambda context, _: setattr(context, "verify_flags", ssl.VERIFY_CRL_CHECK_LEAF),
     "a security level": lambda context, _: context.set_ciphers("DEFAULT:@SECLEVEL=5"),
     "an option": lambda context, _: setattr(context, "options", context.options | NO_TLS_1_3),
+    "a CA, by the class": lambda c, files: ssl.SSLContext.load_verify_locations(c, files["other"]),
+    "ciphers, by the class": lambda c, _: ssl.SSLContext.set_ciphers(c, "AES128-SHA:@SECLEVEL=5"),
     "a wrapper": lambda context, _: vars(context).update(wrap_socket=None, wrap_bio=None),
     "its classes": lambda context, _: vars(context).update(sslsocket_class=0, sslobject_class=0),
 }

@@ -17,7 +17,7 @@ MAX_ENTRIES = 64
 ENLARGE_IT = "Give --cache-size or ContextCache(maxsize=...) room for every bundle and certificate."
 WHY_REPAIRED = "Plain requests would refuse it. Save it as plain PEM."
 WHY_REPEATED = "each load was for a new ssl_context, configure= function or ContextCache"
-AVOID_REPEATS = "Make it once, and keep it. --trace-loads shows where the loads come from."
+AVOID_REPEATS = "Keep one, or for boto3 use other_clients=True. --trace-loads finds the line."
 
 
 class Bypass(SimpleNamespace):

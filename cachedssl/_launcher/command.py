@@ -36,9 +36,8 @@ def main(python_flags: Sequence[str] = ()) -> NoReturn:
     ours, command = _parse(sys.argv[1:])
     options = options_in("CACHEDSSL_OPTIONS", "CACHEDSSL_FLAGS", more=ours)
     path = None if command[0].startswith("-") else _executable(command[0])
-    if path is None:
-        command, path = [sys.executable, *python_flags, *command], sys.executable
-    flags = _flags_of(path, command)
+    command = [path, *command[1:]] if path else [sys.executable, *python_flags, *command]
+    flags = _flags_of(*command)
     if flags is None:
         options["--children"] = ""
     elif re.match(_IGNORES_US, flags):
@@ -48,10 +47,10 @@ def main(python_flags: Sequence[str] = ()) -> NoReturn:
     if "CACHEDSSL_MAIN" in os.environ or "--children" in options:
         cover_new_pythons(options)
     try:
-        _become(path, command)
+        _become(command)
     except OSError as error:
         cause = f"{error.strerror}. Check its #! line, and that it is executable"
-        print(f"cachedssl: cannot run {path}: {cause}", file=sys.stderr)
+        print(f"cachedssl: cannot run {command[0]}: {cause}", file=sys.stderr)
         sys.exit(2)
 
 
@@ -77,21 +76,21 @@ def _executable(target: str) -> str | None:
     """The file to execute, or None if this Python is to run `target` as a script."""
     if os.path.isfile(target):
         path = target if os.path.dirname(target) else os.path.join(os.curdir, target)
-        is_foreign = _start_of(path).startswith(b"#!") and _flags_of(path, []) is None
+        is_foreign = _start_of(path).startswith(b"#!") and _flags_of(path) is None
         is_script = target.lower().endswith((".py", ".pyc", ".pyz"))
         return path if (is_foreign or shutil.which(path)) and not is_script else None
     if glob.glob(os.path.join(glob.escape(target), "__main__.*")):
         return None
     found = shutil.which(target)
-    if found and _flags_of(found, []) is None:  # pyenv has a shell script in place of each command.
+    if found and _flags_of(found) is None:  # pyenv has a shell script in place of each command.
         return shutil.which(target, path=sysconfig.get_path("scripts")) or found
     return found
 
 
-def _flags_of(path: str, command: list[str]) -> str | None:
+def _flags_of(path: str, *arguments: str) -> str | None:
     """What follows the name of Python when `path` starts it. None for another kind of program."""
     if re.fullmatch(_INTERPRETER, os.path.basename(path)):
-        return " ".join(command[1:])
+        return " ".join(arguments)
     line = re.search(_PYTHON_LINE, _start_of(path))
     return os.fsdecode(line[1]) if line else None
 
@@ -102,11 +101,11 @@ def _start_of(path: str) -> bytes:
     return b""
 
 
-def _become(path: str, command: list[str]) -> NoReturn:
+def _become(command: list[str]) -> NoReturn:
     """The program gets this process, but none of what Python has done to it."""
     if sys.platform == "win32":  # There, a process cannot be replaced.
         signal.signal(signal.SIGINT, lambda *args: None)  # The program gets Ctrl-C as well.
-        status = subprocess.call([path, *command[1:]])
+        status = subprocess.call(command)
         sys.exit(status if status < 2**31 else status - 2**32)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -114,8 +113,7 @@ def _become(path: str, command: list[str]) -> NoReturn:
     is_asked_for = "PYTHONUTF8" in os.environ or "utf8" in sys._xoptions
     if sys.flags.utf8_mode and not is_asked_for and sys.version_info < (3, 15):
         os.environ.pop("LC_CTYPE", None)
-    # Python finds its virtual environment from the name that it is started under.
-    os.execv(path, [path, *command[1:]])
+    os.execv(command[0], command)
 
 
 def own_flags() -> list[str]:

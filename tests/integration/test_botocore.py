@@ -122,7 +122,7 @@ def test_without_the_option_the_report_names_it(new, server, caplog):
         new(server).get()
     text = str(cachedssl.report())
     assert "10 CA loads" in text
-    assert "9 more times: botocore.awsrequest.AWSHTTPSConnection brings a new ssl_context" in text
+    assert "9 more times: each load was for a new ssl_context" in text
     assert "nothing to save" not in text
     (message,) = said(caplog)
     assert "other_clients=True" in message

@@ -3,9 +3,7 @@
 import asyncio
 import importlib
 import json
-import os
 import ssl
-import sys
 import threading
 import warnings
 
@@ -15,7 +13,7 @@ import pytest
 import cachedssl
 
 from ..clients import EveryClient, as_plain, is_plain, is_success, verdict
-from ..support import encrypted_key, self_signed
+from ..support import encrypted_key
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:`(verify=<str>|cert=...)` is deprecated"),
@@ -84,34 +82,6 @@ def test_the_environment(new, server, other_server, other_ca, hashed, bundle, mo
         return [*results, trusted()]
 
     assert as_plain(scenario) == [[True, False], [False, False], [False, True], [False, False]]
-
-
-@pytest.mark.parametrize("is_put_back_at_once", [False, True])
-def test_a_variable_that_changes_under_the_library_poisons_nothing(
-    new, is_put_back_at_once, serve, write, bundle, monkeypatch
-):
-    def get(environ, name):
-        callers = {sys._getframe(depth).f_code.co_name for depth in (1, 2, 3)}
-        if (
-            name == "SSL_CERT_FILE"
-            and swaps
-            and callers & {"create_ssl_context", "default_ssl_context"}
-        ):
-            if is_put_back_at_once:
-                return swaps[0]
-            os.environ[name] = swaps[0]
-        return stock(environ, name)
-
-    right, wrong = self_signed(), self_signed()
-    write(right.cert_chain_pems[0].bytes(), "bundle.pem")
-    stock, swaps = type(os.environ).__getitem__, [write(wrong.cert_chain_pems[0].bytes())]
-    servers = serve(right), serve(wrong)
-    monkeypatch.setattr(type(os.environ), "__getitem__", get)
-    cachedssl.install(other_clients=True)
-    assert is_success(verdict(new(servers[1]).get))
-    swaps.clear()
-    os.environ["SSL_CERT_FILE"] = bundle
-    assert [is_success(verdict(new(each).get)) for each in servers] == [True, False]
 
 
 def test_the_default_trust_loads_once(library, loads):

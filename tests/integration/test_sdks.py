@@ -96,13 +96,13 @@ def test_sentry(is_installed, expected, serve, other_server, bundle, loads):
     assert send(other_server, 1) == 0
 
 
-def test_each_new_scraper_loads_twice_and_the_report_names_it(server, bundle, loads):
+def test_each_new_scraper_loads_twice_and_the_report_says_why(server, bundle, loads):
     cachedssl.install(other_clients=True)
     for _ in range(3):
         with cloudscraper.create_scraper() as scraper:
             scraper.get(server.url, verify=bundle)
     assert loads == ["system", bundle] * 3
-    assert "cloudscraper.CipherSuiteAdapter brings a new ssl_context" in str(cachedssl.report())
+    assert "each load was for a new ssl_context" in str(cachedssl.report())
 
 
 # Each SDK as its own quick start makes it: the job, and the loads of three jobs.

@@ -21,11 +21,6 @@ if sys.version_info.major > 2 and os.environ.get("CACHEDSSL_PYTHON") == ascii(_p
 elif _is_main:
     sys.stderr.write("cachedssl: not caching, since " + sys.executable + " is another Python\n")
 
-if _is_main and "--children" not in os.environ.get("CACHEDSSL_FLAGS", ""):
-    _rest = [each for each in os.environ.pop("PYTHONPATH").split(os.pathsep) if each != _here]
-    os.environ.update({"PYTHONPATH": os.pathsep.join(_rest)} if _rest else {})
-    del os.environ["CACHEDSSL_FLAGS"], os.environ["CACHEDSSL_PYTHON"]
-
 _ours = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
@@ -33,3 +28,12 @@ except ImportError as error:
     sys.modules["sitecustomize"] = _ours  # The import that runs this file expects one there.
     if getattr(error, "name", "sitecustomize") != "sitecustomize":
         raise
+finally:
+    # Ours goes first for any children. OpenTelemetry's, which we have just run, would hide it.
+    _path = [each for each in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if each != _here]
+    if "--children" in os.environ.get("CACHEDSSL_FLAGS", ""):
+        _path.insert(0, _here)
+    else:
+        os.environ.pop("CACHEDSSL_FLAGS", None)
+        os.environ.pop("CACHEDSSL_PYTHON", None)
+    os.environ.update({"PYTHONPATH": os.pathsep.join(_path)} if any(_path) else {})

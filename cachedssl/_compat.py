@@ -251,8 +251,7 @@ def was_wrapped_by(conn: HTTPSConnection, context: object) -> bool:
 
 def forget_openssl_error() -> None:
     """PyPy leaves a refused handshake's error for this thread's next read on any connection."""
-    library = _read(sys.modules.get("_cffi_ssl._stdssl"), "lib")
-    if library is not None:
+    if library := _read(sys.modules.get("_cffi_ssl._stdssl"), "lib"):
         library.ERR_clear_error()
 
 
@@ -347,6 +346,5 @@ def may_be_live(response: Any) -> bool:
     """False for an answer from an HTTP cache, or from a mock that has replaced HTTPAdapter.send."""
     if _read(response, "from_cache"):
         return False
-    if module_of(_read(adapter_class(), "send")) == "requests.adapters":
-        return True
-    return _read(response.raw, "_pool") is not None
+    is_stock_send = module_of(_read(adapter_class(), "send")) == "requests.adapters"
+    return is_stock_send or _read(response.raw, "_pool") is not None

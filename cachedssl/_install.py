@@ -19,7 +19,7 @@ from ._patches import Function, Hook, bind, is_hook, module_of
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import RequestBinder
-from ._tls.cache import ContextCache, default_cache
+from ._tls.cache import ContextCache
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
@@ -48,8 +48,8 @@ def binder_for(options: Options, module: str) -> RequestBinder:
 _own: _Installation | None = None  # The program's own, from install().
 _launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to that one.
 _current: _Installation | None = None  # While this is None, a hook left in place does nothing.
-_NO_LAUNCHER = _Installation(Options(), False)
-_operator = _NO_LAUNCHER  # What the launcher was asked for, even if uninstalled.
+_DEFAULTS = _Installation(Options(), False)
+_operator = _DEFAULTS  # What the launcher was asked for, even if uninstalled.
 
 
 def install(
@@ -113,7 +113,7 @@ def install_for_launcher(share_connections: bool, other_clients: bool) -> None:
     """Called once urllib3 has been imported, and again once requests has."""
     global _operator, _launcher
     with lock:
-        if _operator is _NO_LAUNCHER:
+        if _operator is _DEFAULTS:
             options = Options(share_connections=share_connections)
             _operator = _launcher = _Installation(options, other_clients)
         _switch_to(_own, _launcher)
@@ -193,8 +193,7 @@ def _on_close(original: Function, self: HTTPAdapter) -> None:
 
 
 def cache_in_force() -> ContextCache:
-    installation = _current
-    return default_cache if installation is None else installation.options.cache
+    return (_current or _DEFAULTS).options.cache
 
 
 def close_shared_connections() -> None:

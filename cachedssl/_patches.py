@@ -10,6 +10,10 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple
 Function = Callable[..., Any]
 _OURS = f".{__name__.split('.')[-2]}."  # In the name of each of our modules.
 
+# Python's own types, and those that Nuitka uses instead in the modules that it compiles.
+_FUNCTIONS = (FunctionType, type(lambda: None))
+_METHODS = (MethodType, type((lambda: None).__get__(0)))
+
 # The modules of context classes that are the ssl module's, or gevent's cooperative copy of it.
 STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 # Programs wrap these to count loads, so a cached context may be filled through such a wrapper.
@@ -63,13 +67,11 @@ def bind(original: Function, instance: object) -> Function:
     return bound
 
 
-def module_of(function: object) -> str:
+def module_of(function: Any) -> str:
     """Where a function or method was written. A wrapper can copy __module__, but not this."""
-    if type(function) is MethodType:
+    if type(function) in _METHODS:
         function = function.__func__
-    if type(function) is not FunctionType:
-        return ""
-    return str(function.__globals__.get("__name__", ""))
+    return str(function.__globals__.get("__name__", "")) if type(function) in _FUNCTIONS else ""
 
 
 def full_name(cls: type) -> str:

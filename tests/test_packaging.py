@@ -38,7 +38,8 @@ print(report.loads_saved > 0, "cachedssl" in sys.modules)
 
 @pytest.fixture
 def _vendored(tmp_path):
-    shutil.copytree(ROOT / "cachedssl", tmp_path / "sdk" / "_vendor" / "cachedssl")
+    place = tmp_path / "sdk" / "_vendor" / "cachedssl"
+    shutil.copytree(ROOT / "cachedssl", place, copy_function=shutil.copyfile)  # Wine lacks copy2.
 
 
 @pytest.mark.usefixtures("_vendored")

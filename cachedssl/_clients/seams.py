@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import contextmanager
+from types import FunctionType
 from typing import Any, Iterable, Iterator
 
 from .._diagnostics import events
@@ -19,10 +20,10 @@ def unexpected(name: str) -> Uncacheable:
 def require_stock(found: object, name: str, module: str) -> Function:
     """The function that was `found` under `name`, provided that `module` wrote it."""
     function: Function | None = unhooked(found)
-    if function is None:
-        raise unexpected(f"{module}'s {name}")
-    if module_of(function) != module:
+    if function is not None and module_of(function) != module:
         raise Uncacheable(f"other code has replaced {module}'s {name}")
+    if type(function) is not FunctionType:  # It is missing, or compiled, so that we cannot read it.
+        raise unexpected(f"{module}'s {name}")
     return function
 
 

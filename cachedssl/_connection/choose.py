@@ -32,12 +32,11 @@ from .stand_ins import StandIn
 class ConnectOverrides(NamedTuple):
     """What a connection gets while it connects."""
 
-    environment: TLSEnvironment
+    environment: TLSEnvironment | None  # None if other code may have had a hand in the context.
     origin: StandIn
     built: BuiltContext | None = None  # What is behind `origin`, unless that is its owner's.
     lookup: Lookup | None = None  # Set if that came from the cache.
     proxy: StandIn | None = None  # For the TLS to an HTTPS proxy.
-    is_unpatched: bool = True  # False if other code may have had a hand in the context.
 
 
 def choose(conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
@@ -114,7 +113,8 @@ class _Chooser:
 
     def _load(self, settings: TLSSettings, owner: object) -> ConnectOverrides:
         builder = builder_for(self._environment, settings.verify_mode, owner)
-        lookup, is_unpatched = None, True
+        lookup = None
+        environment: TLSEnvironment | None = self._environment
         try:
             require_shareable(self._environment)
             settings = settings.with_system_store(self._environment.has_system_store)
@@ -128,11 +128,11 @@ class _Chooser:
         except Unshareable as reason:
             if self._request is None or not self._would_stock_lose_something(self._request):
                 raise
-            built, is_unpatched = builder.build_uncached(settings, may_look_up=True), False
+            built, environment = builder.build_uncached(settings, may_look_up=True), None
             host = _compat.origin_host(self._conn)
             events.not_cached(reason, self._request.adapter_class, host)
         stand_in = stand_ins.for_loaded(built.context, self._conn)
-        return ConnectOverrides(self._environment, stand_in, built, lookup, None, is_unpatched)
+        return ConnectOverrides(environment, stand_in, built, lookup)
 
     def _would_stock_lose_something(self, request: RequestTLS) -> bool:
         """If so, we still build a context that cannot be shared, for this connection alone."""

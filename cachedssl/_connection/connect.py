@@ -203,8 +203,7 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     if overrides.built is not None:
         info.client_chain = overrides.built.client_chain
         info.watch = overrides.built.watch
-    if overrides.is_unpatched:
-        info.environment = overrides.environment
+    info.environment = overrides.environment
 
 
 def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:

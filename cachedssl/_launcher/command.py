@@ -26,7 +26,7 @@ other program, such as a shell script, runs with --children. CACHEDSSL_OPTIONS m
 and CACHEDSSL_DISABLE=1 turns the caching off."""
 # A #! line that names Python, and what follows the name. For a long path, pip puts that in a second
 # line, for the shell. On Windows, pip's commands are small programs with such a line after them.
-_PYTHON_LINE = rb"(?:\A|\0)#!(?:/bin/sh\n')?[^\n\0]{0,999}(?:python|pypy)[\w.]*[\"']? *([^\n]*)"
+_PYTHON_LINE = rb"(?:\A|\0)#!(?:/bin/sh\n')?[^\n\0]{0,999}(?:python|pypy)[\w.]*[\"']?(\s.*)"
 _INTERPRETER = r"(?i)(python|pypy)[\d.]*[tw]?(\.exe)?"
 # Python's options up to -I, -E or -S, with any of which it does not run our sitecustomize.
 _IGNORES_US = r"(-(?![- ])[^ cmWX]*([WX] ?\S+)? )*-[^ cmWX-]*[IES]"
@@ -92,7 +92,7 @@ def _flags_of(path: str, *arguments: str) -> str | None:
     if re.fullmatch(_INTERPRETER, os.path.basename(path)):
         return " ".join(arguments)
     line = re.search(_PYTHON_LINE, _start_of(path))
-    return os.fsdecode(line[1]) if line else None
+    return os.fsdecode(line[1]).lstrip(" \t") if line else None
 
 
 def _start_of(path: str) -> bytes:

@@ -28,11 +28,11 @@ class _Part:
     """The certificates or the key, as given. Neither its repr nor its errors show the data."""
 
     def __init__(self, identity: Identity, role: str, files: Files) -> None:
-        is_key = role == "private key" and identity.key is not None
-        source = self.source = identity.key or b"" if is_key else identity.cert
-        self.role, self.argument = role, "ClientCert's key" if is_key else "ClientCert's cert"
-        self.name = name_of(source, self.argument)
-        self.data = files[source].read() if isinstance(source, str) else source
+        self.role, self.source, self.argument = role, identity.cert, "ClientCert's cert"
+        if role == "private key" and identity.key is not None:
+            self.source, self.argument = identity.key, "ClientCert's key"
+        self.name = name_of(self.source, self.argument)
+        self.data = files[self.source].read() if isinstance(self.source, str) else self.source
 
     def blamed(self) -> ContextManager[None]:
         return blaming(self.source, self.argument, f"a client {self.role}")
@@ -102,14 +102,14 @@ class Material:
             cause = "its key or signature is too weak for OpenSSL's security level"
             fix = "Replace it, or set a lower SECLEVEL in configure="
             raise TooWeak(f"Cannot use {cert}: {cause}. {fix}.", cert) from None
+        which = "the certificate"
+        if len(self._chains) > _MAX_LEAVES_TRIED:
+            which = f"the {_MAX_LEAVES_TRIED} likeliest certificates"
         if _MISMATCH.search(str(error)):
-            which = "the certificate"
-            if len(self._chains) > _MAX_LEAVES_TRIED:
-                which = f"the {_MAX_LEAVES_TRIED} likeliest certificates"
             cause = f"The key in {key} does not match {which} in {cert}"
             raise BadFile(f"{cause}. Use the key that it was issued for.", cert, key) from None
         cause = identities.why_refused(self._block, self._identity.password)
         if error.errno == errno.ESPIPE:
-            cause = f"either it does not match the certificate in {cert}, or {cause}"
+            cause = f"either it does not match {which} in {cert}, or {cause}"
         with self._key.blamed():
             raise Unreadable(cause)

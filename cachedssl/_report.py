@@ -74,7 +74,7 @@ class Report(SimpleNamespace):
         for path in self.repaired:
             yield f"{path} was repaired in memory. {counts.WHY_REPAIRED}"
         for client in self.not_isolated:
-            yield f"No isolation for {client}: an open connection outlives a change to its files."
+            yield f"No isolation for {client}: it is cached, but connections outlive file changes."
         if self.not_covered:
             remedy = "Each new client loads its CAs. Use other_clients=True or --other-clients."
             yield f"Imported but not covered: {', '.join(self.not_covered)}. {remedy}"

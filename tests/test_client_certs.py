@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import ssl
 import sys
 import traceback
@@ -184,7 +185,7 @@ def test_no_unencrypted_key_reaches_a_disk(system, client, alice, monkeypatch):
 
     def spy(self, *arguments):
         on_disk.update(
-            (p, Path(p).read_text()) for p in arguments[:2] if os.path.exists(os.path.realpath(p))
+            (p, Path(p).read_text()) for p in arguments[:2] if not re.match("/dev/fd/|/proc/", p)
         )
         load(self, *arguments)
 

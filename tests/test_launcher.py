@@ -86,7 +86,7 @@ def test_usage(run):
         ([], 2, "name a script"),
         (["--report", "-m"], 2, "name a script"),
         (["--fast", "a.py"], 2, "unrecognized arguments: --fast"),
-        (["absent.py"], 2, "can't open file '.*absent.py'"),
+        (["absent.py"], 2, "can't open file .*absent.py"),
         (["-m", "absent"], 1, "No module named absent"),
     ]:
         result = run("-m", "cachedssl", *arguments)

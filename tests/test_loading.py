@@ -19,6 +19,7 @@ from .support import (
     URLLIB3,
     collect_garbage,
     mounted,
+    needs_linux,
     needs_posix,
     pem,
     run_python,
@@ -232,7 +233,7 @@ def test_a_pipe_goes_to_stock(session, server, ca, other_ca):
     assert cachedssl.cache_info().misses == 0
 
 
-@needs_posix
+@needs_linux
 def test_a_deleted_file_is_cached_through_its_descriptor(server, bundle, loads):
     with open(bundle) as file:
         os.remove(bundle)

@@ -111,8 +111,9 @@ def _become(command: list[str]) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     # In the C locale, Python turns UTF-8 mode on, and sets LC_CTYPE (PEP 538 and PEP 540).
     is_asked_for = "PYTHONUTF8" in os.environ or "utf8" in sys._xoptions
-    if sys.flags.utf8_mode and not is_asked_for and sys.version_info < (3, 15):
-        os.environ.pop("LC_CTYPE", None)
+    is_its_doing = sys.flags.utf8_mode and not is_asked_for and sys.version_info < (3, 15)
+    if is_its_doing and os.environ.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+        del os.environ["LC_CTYPE"]
     os.execv(command[0], command)
 
 

@@ -99,7 +99,7 @@ def defined_class(module: ModuleType, name: str) -> Any:
 
 def is_stock(function: object, module: str) -> bool:
     """Whether `module` wrote `function`, apart from any hooks that cachedssl has put around it."""
-    return module_of(unhooked(function)) == module
+    return module_of(function) == module or module_of(unhooked(function)) == module
 
 
 def unhooked(function: Any) -> Any:

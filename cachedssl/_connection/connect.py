@@ -270,8 +270,8 @@ def _count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Looku
 
 
 def _stock_loads_cas(conn: HTTPSConnection) -> bool:
-    """urllib3 loads CAs only once the connection has a socket."""
-    given = _compat.tls_arguments(conn)
-    is_named = any(map(given.get, _compat.CA_ARGUMENTS))
-    is_default = given["ssl_context"] is None and _compat.current_environment().has_system_store
-    return _compat.is_open(conn) and (is_named or is_default)
+    """urllib3 loads CAs, by default the system's, only once the connection has a socket."""
+    if any(getattr(conn, name, None) for name in _compat.CA_ARGUMENTS):
+        return _compat.is_open(conn)
+    is_default = conn.ssl_context is None and _compat.current_environment().has_system_store
+    return is_default and _compat.is_open(conn)

@@ -11,6 +11,7 @@ import base64
 import json
 import re
 import textwrap
+from contextlib import suppress
 
 from . import blocks, der
 
@@ -181,13 +182,9 @@ def _from_pkcs7(element: der.Element) -> bytes:
 
 def require_whole(pem: bytes, block: blocks.Block) -> None:
     """OpenSSL does not say where a file is damaged."""
-    if not block.is_closed or (b":" not in block.body and not _is_one_element(block.body)):
-        place = f"the {block.label} block at line {blocks.line_at(pem, block.start)}"
-        raise Unreadable(f"{place} is damaged or truncated. Copy it again, whole")
-
-
-def _is_one_element(digits: bytes) -> bool:
-    try:
-        return bool(der.children(blocks.from_base64(digits), 1))
-    except ValueError:
-        return False
+    data = blocks.from_base64(block.body)
+    with suppress(ValueError):  # An encrypted key of the old kind has headers, and is no DER.
+        if block.is_closed and (block.body.startswith(b"Proc-Type") or der.children(data, 1)):
+            return
+    place = f"the {block.label} block at line {blocks.line_at(pem, block.start)}"
+    raise Unreadable(f"{place} is damaged or truncated. Copy it again, whole")

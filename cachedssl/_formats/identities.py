@@ -53,13 +53,13 @@ def chains(pem: bytes) -> Iterator[bytes]:
 
     Only one that OpenSSL would read can be the leaf. A badly spaced one is still sent after it.
     """
-    if blocks.first(pem, CERTIFICATE) is None:
+    if not (names := _names_in(pem)):
         raise Unreadable("it holds no PEM certificate. Pass both the certificate and its key")
-    first, *others = _names_in(pem)
+    first, *others = names
     loose, rest = convert.loose_blocks(pem.decode("latin-1").replace("\\n", " "))
     if line := blocks.first_skipped_line(rest.encode("latin-1")):
         raise Unreadable(f"line {line} has a certificate that is not PEM. Convert or remove it")
-    names = {**_names_in(pem), **_names_in(loose.encode())}
+    names.update(_names_in(loose.encode()))
     issuers = {issuer for issuer, _ in names.values()}
     others.sort(key=lambda certificate: names[certificate][1] in issuers)
     for leaf in (first, *others):

@@ -5,7 +5,7 @@ That only saves handshakes and sockets: the pool checks the tag of whichever con
 
 from __future__ import annotations
 
-from weakref import WeakValueDictionary
+import weakref
 
 from .. import _compat
 from .._compat import HTTPSConnectionPool
@@ -48,14 +48,13 @@ def close_idle(pool: HTTPSConnectionPool, is_closing: bool = False) -> None:
 
 def track(manager: object, pool: HTTPSConnectionPool) -> None:
     """`manager` is the adapter's, if it has one. It forgets a pool that it evicts."""
-    if manager is not None:
-        vars(manager).setdefault("_cachedssl_pools", WeakValueDictionary())[id(pool)] = pool
+    pools = getattr(manager, "__dict__", {}).setdefault("_cachedssl_pools", set())
+    pools.add(weakref.ref(pool, pools.discard))  # A WeakSet is slower, and unsafe with threads.
 
 
 def close_all_idle(manager: object) -> None:
     """Busy ones close when they come back. A pool's own close() would fail requests under way."""
-    pools = getattr(manager, "__dict__", {}).get("_cachedssl_pools", WeakValueDictionary())
-    for reference in pools.valuerefs():  # A copy, since other threads may be adding pools.
+    for reference in list(getattr(manager, "__dict__", {}).get("_cachedssl_pools", ())):
         if (pool := reference()) is not None:
             vars(pool)["_cachedssl_is_closed"] = True
             close_idle(pool, is_closing=True)

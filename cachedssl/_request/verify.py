@@ -32,6 +32,9 @@ CertVerify = Callable[..., None]
 Verify = Union[bool, Path, None]
 Cert = Union[Path, Sequence[Optional[Path]], ClientCert, None]
 
+# Each requests.get has a new pool, and most often the settings of the one before.
+_newest: Callable[[], RequestTLS | None] = lambda: None  # noqa: E731  Later, a weak reference.
+
 
 class _ManagesTLS(Exception):
     """Why an adapter keeps stock's cert_verify."""
@@ -120,14 +123,16 @@ class RequestBinder:
     ) -> RequestTLS:
         """What this request trusts and presents, given what its files hold now.
 
-        The pool's last one is reused if its inputs are equal and none of its files has changed.
-        Without that condition, an open connection would outlive a rotation.
+        The pool's last one, or the process's newest, is reused if its inputs are equal and none of
+        its files has changed. Without that condition, an open connection would outlive a rotation.
         """
+        global _newest
         adapter_class, connection_class = classes
         options, identity = self.options, _identity(cert)
         preloaded = _compat.preloaded_context(verify)
         scope = (options.cache._store.generation, connection_class, os.getpid())
         inputs = (_bundle(verify), preloaded, identity, adapter_class, self.module, options, scope)
+        last = last or _newest()
         if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
             return last
 
@@ -154,6 +159,7 @@ class RequestBinder:
             if old != content.identity:  # It is being renewed, and does not load just now.
                 request.tag = request.tag._replace(content=content._replace(identity=old))
                 request.inputs = None  # The next request tries again: a file may only be locked.
+        _newest = weakref.ref(request)
         return request
 
     def _take_over(self, pool: HTTPSConnectionPool, request: RequestTLS, adapter: object) -> None:

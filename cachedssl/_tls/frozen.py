@@ -14,8 +14,6 @@ from typing import Any, Callable, NoReturn
 from .files import snapshot
 from .settings import ContentKey
 
-_UNSET = object()
-
 
 class SharedContextError(RuntimeError):
     def __str__(self) -> str:
@@ -73,7 +71,7 @@ def _read_only_class(base: Any) -> type[ssl.SSLContext]:
     def set_attribute(self: Any, name: str, value: object) -> None:
         if not self._cachedssl.is_frozen:
             base.__setattr__(self, name, value)
-        elif getattr(self, name, _UNSET) != value:
+        elif not hasattr(self, name) or getattr(self, name) != value:
             raise SharedContextError(name)
 
     def delete_attribute(self: ssl.SSLContext, name: str) -> NoReturn:

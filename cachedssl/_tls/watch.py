@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from .files import Files, Snapshot, are_current, have_changed, snapshot, status_of
+from .files import Files, Snapshot, are_current, have_changed, signature, snapshot, status_of
 from .settings import system_store_paths
 
 
@@ -16,7 +16,8 @@ class Watch:
     def __init__(self) -> None:
         self.files: Files = {}  # What configure= has loaded.
         self.system_store: tuple[str, ...] = ()  # Where that was, if configure= has loaded it.
-        self.entries: dict[str, object] = {}  # The state of each entry of a directory, by its path.
+        # For each entry of a directory: its signature, or its digest where that can hide a write.
+        self.entries: dict[str, object] = {}
 
     def add_file(self, path: str) -> Snapshot:
         """Call this before the load. If the same path is loaded twice, the first look stands."""
@@ -28,7 +29,9 @@ class Watch:
 
     def add_entry(self, directory: Snapshot, name: str) -> str:
         path = os.path.join(directory.path, name)
-        self.entries[path] = _state_of(path)
+        entry = Snapshot(path, status_of(path))
+        can_hide_a_write = entry.signature and not entry.has_exact_times
+        self.entries[path] = snapshot(path).digest if can_hide_a_write else entry.signature
         return path
 
     def are_files_current(self) -> bool:
@@ -39,18 +42,14 @@ class Watch:
 
     def is_current(self) -> bool:
         """A new or borrowed connection also looks at the entries, which may be many."""
-        are_entries_current = all(_state_of(path) == state for path, state in self.entries.items())
-        return are_entries_current and self.are_files_current()
+        for path, state in self.entries.items():
+            if state != (snapshot(path).digest if isinstance(state, str) else signature(path)):
+                return False
+        return self.are_files_current()
 
     def has_changed(self) -> bool:
         """It is called after a load. Content that was swapped and put back is a change."""
         return have_changed(self.files) or not self.is_current()
-
-
-def _state_of(path: str) -> object:
-    """Its signature, or its digest where timestamps can hide a write."""
-    entry = Snapshot(path, status_of(path))
-    return entry.signature if entry.has_exact_times else snapshot(path).digest
 
 
 NOTHING = Watch()  # Never written to.

@@ -91,13 +91,12 @@ def report() -> Report:
         print(cachedssl.report())
     """
     with lock:
-        totals = counts.totals
-        result = Report(**{name: totals[name] for name in _COUNTS})
-        result.seconds_saved = float(totals["seconds_saved"])
+        result = Report(**{name: counts.totals[name] for name in _COUNTS})
+        result.seconds_saved = float(counts.totals["seconds_saved"])
         result.bypassed = {why: Bypass(**vars(each)) for why, each in list(counts.bypasses.items())}
         result.repaired, result.not_isolated = tuple(counts.repaired), tuple(counts.not_isolated)
-        result._has_connected = bool(totals["connections"])
-        repeat = Repeat(count=totals["repeats"], remedy=counts.AVOID_REPEATS)
+        result._has_connected = bool(counts.totals["connections"])
+        repeat = Repeat(count=counts.totals["repeats"], remedy=counts.AVOID_REPEATS)
     # Two contexts for one bundle are no pattern yet.
     result.repeated = {counts.WHY_REPEATED: repeat} if repeat.count > 1 else {}
     uncovered = () if _switch.covers_other_clients else ("botocore", "httpx", "httpx2")

@@ -62,7 +62,7 @@ def decoded(data: bytes) -> bytes:
 
 def from_base64(data: bytes) -> bytes:
     """Empty unless the whole of it is base64, of PEM or of a binary form that we know."""
-    digits = b"".join(data.strip().strip(b"\"'").replace(b"\\n", b"").split())
+    digits = data.strip().strip(b"\"'").replace(b"\\n", b"").translate(None, b" \t\r\n")
     digits = digits.replace(b"-", b"+").replace(b"_", b"/")  # As in URLs.
     inner = blocks.from_base64(digits + b"=" * (-len(digits) % 4))
     return inner if kind_of(inner) or b"-----BEGIN" in inner.replace(b"\0", b"") else b""
@@ -134,7 +134,7 @@ def loose_blocks(text: str) -> tuple[str, str]:
     found = []
     for block in _LOOSE_BLOCK.finditer(text):
         headers = block["cipher"] and f"Proc-Type: 4,ENCRYPTED\nDEK-Info: {block['cipher']}\n\n"
-        found.append(_laid_out(block["label"], "".join(block["body"].split()), headers or ""))
+        found.append(_laid_out(block["label"], re.sub(r"\s+", "", block["body"]), headers or ""))
     return "".join(found), _LOOSE_BLOCK.sub(lambda block: "\n" * block[0].count("\n"), text)
 
 

@@ -13,6 +13,8 @@ import time
 from collections import defaultdict
 from typing import Any, Callable
 
+Action = Callable[[], object]
+
 # Schemes that authenticate one request. Others, such as NTLM, may log the connection itself in.
 _PER_REQUEST_SCHEMES = {
     *("basic", "bearer", "digest", "dpop", "oauth", "jwt", "token", "bot", "client-id"),
@@ -40,11 +42,12 @@ class Exchange:
     _reader: _Reader | None = None
     _answered_at = 0.0
 
-    def __init__(self, method: str, is_chunked: bool, on_failure: Callable[[], object]) -> None:
+    def __init__(self, method: str, is_chunked: bool, on_failure: Action = lambda: None) -> None:
         self._method = method
         self._is_chunked = is_chunked
         self._on_failure = on_failure
         self._request_fields: defaultdict[str, list[str]] = defaultdict(list)
+        self._response_fields: defaultdict[str, list[str]] = defaultdict(list)
 
     def send(self, send: Callable[[Any], None], data: object) -> None:
         """See the bytes that are sent, whoever added a header and however it was passed."""
@@ -68,21 +71,18 @@ class Exchange:
 
     def end_of_head(self) -> None:
         self._answered_at = time.monotonic()
-        if self._reader is not None:
-            self.is_answered = self._reader.source.has_data
-            self._reader.last_line = b""  # The blank line that ends the head ends no body.
-
-    def _response_field(self, name: str) -> str:
-        """Its values, joined by commas."""
-        values = self._response.msg.get_all(name, []) if self._response else []
-        return ",".join(value.strip() for value in values).lower()
+        response, reader = self._response, self._reader
+        self.is_answered = reader is not None and reader.source.has_data
+        if response is None or reader is None or response.headers is None:
+            return
+        if response.chunked:
+            reader.__class__ = _ChunkReader
+        for name, value in response.headers.raw_items():
+            self._response_fields[name.lower()].append(value.strip().lower())
 
     def may_log_in(self) -> bool:
-        for value in self._request_fields["authorization"]:
-            scheme, _, _ = value.partition(" ")
-            if scheme not in _PER_REQUEST_SCHEMES:
-                return True
-        return not self._has_sent_head
+        schemes = {value.partition(" ")[0] for value in self._request_fields["authorization"]}
+        return not (self._has_sent_head and schemes <= _PER_REQUEST_SCHEMES)
 
     def is_finished(self) -> bool:
         """Whether the answer was read to its end, and the connection can carry another request."""
@@ -92,7 +92,7 @@ class Exchange:
         # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
         if response.status < 200 or response.status == 408:
             return False
-        options = [self._response_field("connection"), *self._request_fields["connection"]]
+        options = [*self._response_fields["connection"], *self._request_fields["connection"]]
         if response.will_close or "close" in ",".join(options):
             return False
         if response.chunked and self._method != "HEAD":
@@ -122,8 +122,8 @@ class Exchange:
             return False
         if response.msg.get_payload():  # The payload is whatever followed a malformed header.
             return False
-        length = self._response_field("content-length")
-        coding = self._response_field("transfer-encoding")
+        length = ",".join(self._response_fields["content-length"])
+        coding = ",".join(self._response_fields["transfer-encoding"])
         if response.status == 204:
             return (length, coding) in (("", ""), ("0", ""))
         if coding:
@@ -134,7 +134,7 @@ class Exchange:
 
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""
-        hint = self._response_field("keep-alive")
+        hint = ",".join(self._response_fields["keep-alive"])
         timeouts = re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)
         seconds = min(map(float, timeouts), default=float("inf"))
         return self._answered_at + seconds - min(1.0, seconds / 4)
@@ -146,7 +146,7 @@ class _Source(io.RawIOBase):
     has_data = False
     is_cut_off = False
 
-    def __init__(self, raw: Any, on_failure: Callable[[], object]) -> None:
+    def __init__(self, raw: Any, on_failure: Action) -> None:
         self._raw = raw
         self._on_failure = on_failure
 
@@ -182,7 +182,7 @@ class _Reader(io.BufferedReader):
     last_line = b""
     has_leftover = False
 
-    def __init__(self, raw: io.RawIOBase, on_failure: Callable[[], object]) -> None:
+    def __init__(self, raw: io.RawIOBase, on_failure: Action) -> None:
         self.source = _Source(raw, on_failure)
         super().__init__(self.source)
 
@@ -192,7 +192,10 @@ class _Reader(io.BufferedReader):
             self.has_leftover = bool(self.peek(1))  # Closing would discard it without a trace.
         super().close()
 
+
+class _ChunkReader(_Reader):
+    """A chunked body is finished when the last line read is blank: no chunk's size line is."""
+
     def readline(self, size: int | None = -1) -> bytes:
-        """A chunked body is finished when the last line read is blank: no chunk's size line is."""
         self.last_line = super().readline(size)
         return self.last_line

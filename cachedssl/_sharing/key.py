@@ -43,7 +43,7 @@ class Key(NamedTuple):
     settings: dict[str, object]  # The proxy, its credentials and headers, socket options and more.
 
 
-def obstacle_to_sharing(pool: Pool, request: RequestTLS) -> Uncacheable | None:
+def obstacle_in(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Uncacheable | None:
     """Why this pool may not share, if there is a reason.
 
     A borrowed connection must be just like the one that the borrower would have made. Where other
@@ -58,7 +58,7 @@ def obstacle_to_sharing(pool: Pool, request: RequestTLS) -> Uncacheable | None:
         return Uncacheable("the request goes through a proxy", remedy)
     preloaded = request.arguments.get("ssl_context")
     is_foreign = preloaded is not None and type(preloaded).__module__ not in STANDARD_CONTEXTS
-    if is_foreign or not _compat.current_environment().is_standard:
+    if is_foreign or not environment.is_standard:
         return Uncacheable("another library has replaced Python's TLS", "Remove it to share.")
     is_own_class = connection_class.__module__ not in _compat.STOCK_CONNECTIONS
     is_patched = not is_stock(connection_class.connect, "urllib3.connection")
@@ -89,13 +89,12 @@ def is_route_known(connection_class: Any) -> bool:
     return (socket_class.__module__, socket_class.connect) == ("socket", _socket.socket.connect)
 
 
-def key_for(pool: Pool, request: RequestTLS) -> Key:
+def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
     """Everything that would shape a new connection of this pool, unknown attributes included."""
-    environment = _compat.current_environment()
     settings: dict[str, object] = {}
     for name, value in {**vars(pool), **pool.conn_kw}.items():
-        is_in_key = name not in _NOT_IN_KEY and not name.startswith("_cachedssl")
-        if is_in_key and value is not None and value is not request.preloaded:
+        is_set = value is not None and value is not request.preloaded
+        if is_set and name not in _NOT_IN_KEY and not name.startswith("_cachedssl"):
             settings[name] = value.copy() if isinstance(value, (dict, list)) else value
     context: Any = request.arguments.get("ssl_context")
     if context is not None:  # A program may tune requests' global context at any time.

@@ -21,7 +21,7 @@ from .._request.pool import Pool, prepare, request_of, reuse
 from . import idle, lending
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
-from .key import Key, key_for, obstacle_to_sharing, unexpected_difference
+from .key import Key, key_for, obstacle_in, unexpected_difference
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CONNECTION_LOST = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
@@ -54,9 +54,8 @@ class SharingPool(Pool):
         # Positional arguments are those of a urllib3 that we do not know.
         loan.history.is_private |= bool(args)
         is_chunked = bool(kwargs.get("chunked"))
-        on_new_socket = Exchange(method, is_chunked, on_failure=lambda: None)
         if not loan.history.is_reused:
-            return _watch(make_request, conn, loan, on_new_socket)
+            return _watch(make_request, conn, loan, Exchange(method, is_chunked))
 
         connect_timeout = conn.timeout
         _reset_timeout(conn, connect_timeout)
@@ -74,7 +73,7 @@ class SharingPool(Pool):
             if exchange.is_answered or not may_resend or not _means_peer_closed(error):
                 raise
         loan = _reconnect(self, conn, loan, connect_timeout)
-        return _watch(make_request, conn, loan, on_new_socket)
+        return _watch(make_request, conn, loan, Exchange(method, is_chunked))
 
     def _put_conn(self, conn: Any) -> None:
         loan = _loan_of(conn)
@@ -104,10 +103,11 @@ def _loan_of(conn: HTTPSConnection | None) -> Loan | None:
 def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
     if not request.options.share_connections:
         return None
-    if obstacle := obstacle_to_sharing(pool, request):
+    environment = _compat.current_environment()
+    if obstacle := obstacle_in(pool, request, environment):
         events.not_shared(obstacle, request.adapter_class, pool.host)
         return None
-    return key_for(pool, request)
+    return key_for(pool, request, environment)
 
 
 def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: Key) -> HTTPSConnection:

@@ -412,3 +412,20 @@ def test_an_encrypted_key_does_not_prompt_when_uncached(
     cert = write(leaf.cert_chain_pems[0].bytes() + encrypted_key(leaf, form=form))
     with pytest.raises(SSLError, match="encrypted"):
         session.get(server.url, verify=tmp_path / "pipe", cert=cert)
+
+
+@refused_login
+@pytest.mark.parametrize(
+    "turn_off",
+    [
+        lambda text: f"# {text}",
+        lambda text: textwrap.indent(text, "// "),
+        lambda text: '# OLD="{}"\n'.format(text.replace("\n", "\\n")),
+    ],
+)
+def test_an_intermediate_that_is_commented_out_is_not_sent(turn_off, client, chain, key):
+    assert client(b"".join(chain), key) == "alice"
+    certificates = chain[0] + chain[1] + turn_off(chain[2].decode()).encode()
+    with pytest.raises(requests.ConnectionError) as raised:
+        client(certificates, key)
+    assert "Cannot use" not in str(raised.value)  # It is the server that refuses.

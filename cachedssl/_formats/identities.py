@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Iterator
 
 from . import blocks, convert, der, pkcs12
 from .convert import CERTIFICATE, Unreadable
 
 _MAX_CERTIFICATES = 1000  # Far more than fit in a handshake.
+_COMMENTED_OUT = re.compile(r"(?m)^[ \t]*(#|;|//|REM\b).*-----BEGIN [^-]*-----[^-]*-----END.*")
 _KEYSTORE = (
     "it is a Java keystore. Convert it: keytool -importkeystore -srckeystore {file} "
     "-destkeystore client.p12 -deststoretype PKCS12"
@@ -51,12 +53,14 @@ def _from_json(data: bytes) -> bytes:
 def chains(pem: bytes) -> Iterator[bytes]:
     """PEM with each certificate as the leaf in turn: the first, then those that issued nothing.
 
-    Only one that OpenSSL would read can be the leaf. A badly spaced one is still sent after it.
+    Only one that OpenSSL would read can be the leaf. A badly spaced one is still sent after it,
+    unless it is commented out.
     """
     if not (names := _names_in(pem)):
         raise Unreadable("it holds no PEM certificate. Pass both the certificate and its key")
     first, *others = names
-    loose, rest = convert.loose_blocks(pem.decode("latin-1").replace("\\n", " "))
+    text = _COMMENTED_OUT.sub(lambda block: "\n" * block[0].count("\n"), pem.decode("latin-1"))
+    loose, rest = convert.loose_blocks(text.replace("\\n", " "))
     if line := blocks.first_skipped_line(rest.encode("latin-1")):
         raise Unreadable(f"line {line} has a certificate that is not PEM. Convert or remove it")
     names.update(_names_in(loose.encode()))

@@ -9,9 +9,7 @@ from . import blocks, der
 from .convert import CERTIFICATE, Unreadable, pem_of
 
 _RSA_PSS = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x0a"
-_CONVERT = (
-    "For an old cipher, add -legacy to this. Convert it: openssl pkcs12 -in {file} -out client.pem"
-)
+_CONVERT = "For an old cipher, add -legacy. Convert it: openssl pkcs12 -in {file} -out client.pem"
 
 
 def to_pem(data: bytes, password: bytes | None) -> bytes:

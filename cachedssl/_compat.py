@@ -199,10 +199,8 @@ def unknown_setting(conn: HTTPSConnection) -> str | None:
 def is_called_by_stock_connect() -> bool:
     """Whether the caller's caller is urllib3's own `connect`, and not a copy of it."""
     caller = sys._getframe(2)
-    return (caller.f_globals["__name__"], caller.f_code.co_name) == (
-        "urllib3.connection",
-        "connect",
-    )
+    is_in_urllib3 = caller.f_globals["__name__"] == "urllib3.connection"
+    return bool(is_in_urllib3 and caller.f_code.co_name == "connect")
 
 
 def real_connection(conn: HTTPSConnection) -> HTTPSConnection:

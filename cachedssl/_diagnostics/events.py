@@ -94,8 +94,8 @@ def load_saved(seconds: float) -> None:
 
 def _log_progress() -> None:
     """A worker that is killed has by then said that it caches, and roughly what it has saved."""
-    # While it is off, an adapter with options still uses the cache. That is no failed rollback.
     is_verbose = "--verbose" in _switch.launcher_options
+    # While it is off, an adapter with options still uses the cache. That is no failed rollback.
     if not (is_verbose or logger.isEnabledFor(logging.INFO)) or _switch.is_disabled():
         return
     lines, process = [], os.getpid()

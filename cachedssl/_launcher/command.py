@@ -62,7 +62,7 @@ def _parse(words: list[str]) -> tuple[str, list[str]]:
     parser.add_argument("--cache-size", type=int, default=64, metavar="N", help="keep N contexts")
     parser.add_argument("--version", action="version", version=f"cachedssl {__version__}")
     ours: list[str] = []
-    while words and (ours[-1:] == ["--cache-size"] or re.match(r"-(?![-cm]$|[cm]|$)", words[0])):
+    while words and (ours[-1:] == ["--cache-size"] or re.match(r"-(?![cm]|-?$)", words[0])):
         ours.append(words.pop(0))
     if parser.parse_args(ours).cache_size < 1:
         parser.error("--cache-size needs a whole number above 0")

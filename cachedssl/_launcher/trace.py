@@ -50,10 +50,8 @@ def _place(frame: FrameType | None) -> str:
         path, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).split(".")[0]
         if package not in _PASSED_OVER and not path.startswith(_OURS):
             lines.append(f"{path}:{frame.f_lineno}")
-            if (
-                not path.startswith(("<frozen ", *_PYTHONS_OWN))
-                and f"-packages{os.sep}" not in path
-            ):
+            is_pythons_own = path.startswith(("<frozen ", *_PYTHONS_OWN))
+            if not is_pythons_own and f"-packages{os.sep}" not in path:
                 return f"{lines[-1]} ({' > '.join(reversed(libraries)) or 'ssl'})"
             libraries[package] = True
         frame = frame.f_back

@@ -135,6 +135,8 @@ class Exchange:
     def server_deadline(self) -> float:
         """When to stop lending, if the server has said how long it waits."""
         hint = ",".join(self._response_fields["keep-alive"])
+        if not hint:
+            return float("inf")
         timeouts = re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)
         seconds = min(map(float, timeouts), default=float("inf"))
         return self._answered_at + seconds - min(1.0, seconds / 4)

@@ -54,7 +54,8 @@ def _converted(data: bytes) -> bytes:
         raise Unreadable(_CONVERSIONS[kind])
     pem = convert.to_pem(data)
     if not blocks.has_cas(pem):
-        raise Unreadable(next(cause for text, cause in _CAUSES.items() if text in pem.lower()))
+        lowered = pem.lower()
+        raise Unreadable(next(cause for text, cause in _CAUSES.items() if text in lowered))
     for block in blocks.taken_from(pem):
         if block.label in blocks.CA_LABELS:
             convert.require_whole(pem, block)

@@ -84,10 +84,10 @@ class TrustStore:
                 raise Unshareable("SSL_CERT_DIR names what is not a directory", "Correct it.")
         bundle = file.read() if file.is_sound_file else b""
         cls = type(self.context).__bases__[0]
-        if "set_default_verify_paths" in replaced_members(cls):
+        patched, load = replaced_members(cls), self.load
+        if "set_default_verify_paths" in patched:
             _require_only_watching(cls, bundle)
-        load = self.load
-        if "load_verify_locations" in replaced_members(cls):  # That patch is not for this store.
+        if "load_verify_locations" in patched:  # That patch is not for this store.
             load = functools.partial(_native_class(cls).load_verify_locations, self.context)
         with temporarily(self, {"load": load}):
             self.load_entries(directories, self.texts, bundle)

@@ -1,5 +1,7 @@
 """Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
 
+from typing import Callable
+
 _UNPATCH = "Remove that patch if it is not needed."
 USE_CONFIGURE = "Use a CachedSSLAdapter with configure= instead."
 USE_A_LISTED_VERSION = "Use a version that cachedssl's compatibility page lists."
@@ -43,6 +45,9 @@ class Uncacheable(ContextError):
 
 class Unshareable(Uncacheable):
     """cachedssl can build the context, but it may serve one connection only."""
+
+    # False once a file that it may be about has changed.
+    still_applies: Callable[[], bool] = staticmethod(lambda: True)
 
 
 def does_not_load() -> Uncacheable:

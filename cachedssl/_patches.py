@@ -18,6 +18,14 @@ _METHODS = (MethodType, type((lambda: None).__get__(0)))
 STANDARD_CONTEXTS = ("ssl", "gevent.ssl", "gevent._ssl3")
 # Programs wrap these to count loads, so a cached context may be filled through such a wrapper.
 CA_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify_paths")
+# What the context classes define themselves. Once one is replaced, no base class shows that it was
+# there before.
+_WRITTEN_IN_PYTHON = (
+    *("sslsocket_class", "sslobject_class", "wrap_socket", "wrap_bio", "_encode_hostname"),
+    *("hostname_checks_common_name", "minimum_version", "maximum_version", "options"),
+    *("verify_mode", "verify_flags", "load_cert_chain", "set_ciphers", "set_alpn_protocols"),
+    *("set_npn_protocols", "set_servername_callback", "_load_windows_store_certs", *CA_LOADERS),
+)
 
 # For each context class, its members at the last look, and which of them had been replaced.
 _last_judged: dict[type, tuple[dict[str, object], list[str]]] = {}
@@ -144,12 +152,21 @@ def _is_own(name: str, member: Any, cls: type, authors: list[str]) -> bool:
         setter = member.fset or member.fget
         return module_of(member.fget) in authors and module_of(setter) in authors
     if not callable(member):
-        return name.startswith("__") or type(member) in (tuple, MemberDescriptorType)
+        return name.startswith("__") or _is_new_data(name, member, cls)
     if isinstance(member, type):
         return member.__module__ in authors
     member = unhooked(member)
     # Undoing a patch of an inherited method often leaves that method in the class.
     return module_of(member) in authors or member is getattr(cls.__base__, name, None)
+
+
+def _is_new_data(name: str, member: object, cls: type) -> bool:
+    """Such an attribute changes no behaviour. python-build-standalone adds two strings."""
+    if type(member) is MemberDescriptorType:  # A slot.
+        return True
+    if hasattr(type(member), "__get__"):
+        return False
+    return name not in _WRITTEN_IN_PYTHON and not hasattr(cls.__base__, name)
 
 
 def is_hook(function: object) -> bool:

@@ -37,7 +37,7 @@ def pytest_collection_finish():
 def _clean_process(request, monkeypatch):
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith(
-            ("SSL", "CACHEDSSL_")
+            ("SSL", "NIX_SSL", "CACHEDSSL_")
         ):
             monkeypatch.delenv(name)
     yield

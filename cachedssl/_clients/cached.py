@@ -11,7 +11,6 @@ from typing import Any, Callable, NamedTuple
 
 from .. import _switch
 from .._errors import ContextError, Uncacheable
-from .._formats import blocks
 from .._patches import CA_LOADERS, Function, bind, temporarily
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
@@ -27,7 +26,7 @@ class Ingredients(NamedTuple):
     """What went into a cached context, so that a client can be given the same later."""
 
     attributes: dict[str, object]
-    bundle: bytes  # Empty if OpenSSL found nothing in it.
+    bundle: bytes  # Empty if OpenSSL refused it.
     directories: tuple[str, ...]
 
 
@@ -53,7 +52,7 @@ class Factory(NamedTuple):
         # Each library loads one file, and perhaps names directories after it.
         path, *directories = settings.ca_paths or settings.system_store
         bundle = files[path].read() if files[path].is_sound_file else b""
-        bundle = bundle if blocks.has_cas(bundle) else b""
+        bundle = bundle if bundle in store.texts else b""
         ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
         return built._replace(ingredients=ingredients)
 

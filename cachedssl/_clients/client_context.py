@@ -74,8 +74,10 @@ class ClientContext:
         if attributes_of(context) != trust.ingredients.attributes:
             return False
         # A call through the class, as in SSLContext.set_ciphers(context, ...), has passed us by.
-        ciphers, cas = _plain(context, "get_ciphers")(), _plain(context, "get_ca_certs")()
-        if cas or ciphers != trust.lookup.built.context.get_ciphers():
+        stats: Any = _plain(context, "cert_store_stats")()
+        if stats["x509"] or stats["crl"]:
+            return False
+        if _plain(context, "get_ciphers")() != trust.lookup.built.context.get_ciphers():
             return False
         # The client's own context would read its directories only now.
         is_listed_alike = trust.is_current(*trust.ingredients.directories)

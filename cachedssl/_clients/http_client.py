@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from .. import _switch
+from .._diagnostics import events
 from .._errors import Uncacheable
 from .._patches import Function, Hook, bind, defined_class
 from .._tls.settings import Identity, TLSSettings
@@ -40,7 +41,9 @@ def _on_factory(module: ModuleType, original: Function, http_version: int) -> ob
     if _may_save_a_load(module):
         with seams.or_left_alone("http.client"):
             seams.require_known(original, "_create_https_context", "http.client", _VOCABULARY)
-            return _context(module, _alpn(http_version), module.HTTPSConnection, None)
+            context = _context(module, _alpn(http_version), module.HTTPSConnection, None)
+            if context is not None:
+                return context
     return original(http_version)
 
 
@@ -68,12 +71,16 @@ def _alpn(http_version: int) -> tuple[str, ...]:
 
 
 def _context(module: Any, alpn: tuple[str, ...], owner: type, identity: Identity | None) -> object:
-    create, cls = seams.default_context_factory(module.ssl), module.ssl.SSLContext
+    """None if there is no load to save."""
+    settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
+    if settings.is_only_a_directory():
+        events.nothing_to_save()
+        return None
+    create = seams.default_context_factory(module.ssl)
     if module.ssl._create_default_https_context is not create:
         raise Uncacheable("other code has replaced ssl._create_default_https_context")
     inputs = seams.hidden_inputs((create,))
-    factory = Factory(cls, (create,), alpn, inputs, post_handshake_auth=True)
-    settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
+    factory = Factory(module.ssl.SSLContext, (create,), alpn, inputs, post_handshake_auth=True)
     context = context_like(find_trust(settings, factory), owner)
     if alpn:
         context.set_alpn_protocols(alpn)

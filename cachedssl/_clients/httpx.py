@@ -16,9 +16,11 @@ from types import ModuleType
 from typing import Any, Mapping
 
 from .. import _switch
+from .._diagnostics import events
 from .._errors import Uncacheable
 from .._patches import Function, Hook, bind, global_of
 from .._tls.settings import Identity, TLSSettings
+from .._tls.system_store import is_mostly_a_directory
 from . import seams
 from .cached import Factory, find_trust
 from .client_context import context_like, identity_of
@@ -79,6 +81,7 @@ def _context(package: str, init: Function, owner: type, given: Mapping[str, obje
         functions = (*functions, own) if paths is not None else (own, *functions)
     paths = _compiled_in() if paths is None else paths
     if not paths:
+        events.nothing_to_save()
         return None
     inputs = seams.hidden_inputs(functions)
     factory = Factory(its_ssl.SSLContext, functions, _alpn(package, given), inputs)
@@ -114,10 +117,12 @@ def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...] 
 
 
 def _compiled_in() -> tuple[str, ...]:
-    """Where httpx2 looks when the environment names nothing."""
+    """Where httpx2 looks when the environment names nothing. Empty if there is no load to save."""
     if platform.system() in ("Windows", "Darwin"):
         raise Uncacheable("httpx2 uses truststore on this system", "Pass verify= a context.")
     defaults = ssl.get_default_verify_paths()
+    if is_mostly_a_directory((defaults.openssl_cafile, defaults.openssl_capath)):
+        return ()
     if not os.path.isfile(defaults.openssl_cafile):
         raise Uncacheable("OpenSSL's default CA file is missing", "Set SSL_CERT_FILE.")
     if os.path.isdir(defaults.openssl_capath):

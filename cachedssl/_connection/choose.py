@@ -52,7 +52,8 @@ def choose(conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
     if info.required_option:
         raise Uncacheable("other code changes the connection's TLS")
     overrides = chooser.for_arguments()
-    if not frozen.is_ours(conn.ssl_context):
+    has_nothing_to_save = overrides.built is not None and overrides.lookup is None
+    if not (has_nothing_to_save or frozen.is_ours(conn.ssl_context)):
         events.not_isolated(original_class(conn), _compat.origin_host(conn))
     return overrides
 
@@ -221,7 +222,8 @@ class Urllib3Builder(NamedTuple):
         store = TrustStore(context, may_look_up)
         built = fill(store, settings, settings.snapshots(), may_repair=True)
         context.check_hostname = self.check_hostname
-        events.cas_loaded(built.cas, is_made=bool(store.texts or settings.system_store))
+        is_light = may_look_up and settings.is_only_a_directory()
+        events.cas_loaded(built.cas, is_made=settings.has_cas and not is_light)
         return built
 
 

@@ -87,6 +87,11 @@ def not_isolated(source: type, host: str) -> None:
     remember(counts.not_isolated, f"{host} ({full_name(source)})", None, counts.MAX_ENTRIES)
 
 
+def nothing_to_save() -> None:
+    """A client was left alone, since its CAs are in a directory. The report has still seen it."""
+    counts.add(connections=1)
+
+
 def load_saved(seconds: float) -> None:
     counts.add(loads_saved=1, seconds_saved=seconds)
     _log_progress()

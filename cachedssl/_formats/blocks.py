@@ -10,7 +10,8 @@ import re
 from typing import Iterator, NamedTuple
 
 CERTIFICATE_LABELS = ("CERTIFICATE", "X509 CERTIFICATE", "TRUSTED CERTIFICATE")
-CA_LABELS = (*CERTIFICATE_LABELS, "X509 CRL")
+CRL_LABEL = "X509 CRL"
+CA_LABELS = (*CERTIFICATE_LABELS, CRL_LABEL)
 
 # OpenSSL takes a BEGIN that starts a line. A byte order mark may stand before it, but only at the
 # start of the file or right after a block. The literal comes first, which makes a search quick.
@@ -80,6 +81,12 @@ def decoded(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
 def has_cas(data: bytes) -> bool:
     """Whether OpenSSL sees a certificate or a CRL in it."""
     return any(block.label in CA_LABELS for block in taken_from(data))
+
+
+def is_plainly_split(data: bytes) -> bool:
+    """Whether each BEGIN and END in it belongs to a whole block, so that any reader finds those."""
+    count = sum(block.is_closed for block in taken_from(data))
+    return count == data.count(b"-----BEGIN") == data.count(b"-----END")
 
 
 def without_keys(data: bytes) -> bytes:

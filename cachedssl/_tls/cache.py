@@ -13,7 +13,7 @@ from .._imports import PACKAGE
 from .._locking import Patience, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
 from . import files as _files
-from . import renewal
+from . import renewal, system_store
 from .files import MAX_PATHS, Files
 from .fill import BuiltContext
 from .settings import ContentKey, TLSSettings
@@ -143,6 +143,8 @@ def _find_or_build(
     """
     require_readable(settings, files)
     require_unpatched(builder.context_class)
+    if settings.system_store:
+        system_store.require_known(settings.system_store)
     key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
     if built := store.find(key):
         return Lookup(built, key, is_hit=True)
@@ -176,7 +178,7 @@ def _find_or_build(
         return Lookup(built, key, is_hit=False), store.add(key, built, user)
 
     # Trying that again would cost a load of ours before each of the library's.
-    if isinstance(earlier_failure, Unshareable):
+    if isinstance(earlier_failure, Unshareable) and earlier_failure.still_applies():
         raise earlier_failure.copied()
     lookup, reason = single_flight((store, hash(key)), build)
     if not lookup.is_hit:

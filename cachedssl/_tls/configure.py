@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import ssl
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Iterator
 
 from .._errors import BadFile, ContextError, Unshareable
+from .._formats import der
 from .._patches import temporarily
-from . import frozen
+from . import frozen, system_store
 from .files import snapshot
-from .settings import Configure, system_store_paths
+from .settings import Configure
 from .trust_store import TrustStore
 
 # The methods that load a client's files. load_default_certs calls the first two.
@@ -77,26 +78,44 @@ class _Loaders:
     def load_verify_locations(
         self, cafile: Any = None, capath: Any = None, cadata: Any = None
     ) -> None:
-        store, load = self._store, self._own["load_verify_locations"]
+        store = self._store
+        load = self._own["load_verify_locations"]
         with self._loading_cas():
             directories = [] if capath is None else store.directories_in(os.fsdecode(capath))
-            if not (directories and self._is_shared):
-                load(self._watched(cafile), capath, cadata)
-                return
-            if cafile or cadata:
-                load(self._watched(cafile), None, cadata)
-            store.load_entries(directories, store.texts, bundle=b"")
+            is_read_ahead = bool(directories) and self._is_shared
+            if cafile or cadata or not is_read_ahead:
+                load(self._watched(cafile), None if is_read_ahead else capath, cadata)
+            if cafile:
+                store.texts.append(store.watch.files[os.fsdecode(cafile)].peek())
+            if cadata:
+                store.texts.append(_as_pem(cadata))
+            if is_read_ahead:
+                store.add_directories(directories)
 
     def set_default_verify_paths(self) -> None:
+        store = self._store
         with self._loading_cas():
-            paths = self._store.watch.system_store = system_store_paths()
-            files = {path: self._store.watch.add_file(path) for path in paths}
+            store.watch.system_store = system_store.state()
+            paths = system_store.locate_openssls()
+            files = {path: store.watch.add_file(path) for path in paths}
             if not self._is_shared:
                 self._own["set_default_verify_paths"]()
+                store.texts.append(files[paths[0]].peek())
             elif sys.platform == "win32":
                 raise Unshareable("Windows' certificate store cannot be watched", "Use extra_ca.")
             else:
-                self._store.load_system_store(paths, files)
+                system_store.require_known(paths)
+                store.load_system_store(paths, files)
 
     def load_cert_chain(self, certfile: Any, keyfile: Any = None, password: Any = None) -> None:
         self._own["load_cert_chain"](self._watched(certfile), self._watched(keyfile), password)
+
+
+def _as_pem(cadata: str | bytes) -> bytes:
+    """`cadata` is PEM as text, or else one or more certificates as DER."""
+    if isinstance(cadata, str):
+        return cadata.encode()
+    with suppress(ValueError):
+        certificates = [each.whole for each in der.elements(bytes(cadata))]
+        return "".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode()
+    return b""

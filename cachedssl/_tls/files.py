@@ -102,6 +102,10 @@ class Snapshot:
     def read(self) -> bytes:
         return read_file(self.name_to_load(), self.path)[0]
 
+    def peek(self) -> bytes:
+        """What the file holds now, or nothing if it cannot be read."""
+        return read_quickly(self.path, self.size or MAX_BYTES) if self.is_sound_file else b""
+
 
 Files = Dict[str, Snapshot]
 

@@ -11,11 +11,13 @@ from .._diagnostics.events import CALoad
 from .._errors import BadFile, ContextError, TooWeak, Unshareable
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
-from . import frozen
+from . import frozen, system_store
 from .files import BEING_REPLACED, MAX_BYTES, Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .settings import Identity, Source, TLSSettings
 from .trust_store import TrustStore
 from .watch import Watch
+
+_OPENSSLS_DEFAULTS = object()
 
 
 class BuiltContext(NamedTuple):
@@ -27,7 +29,15 @@ class BuiltContext(NamedTuple):
 
 
 def fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
-    """Load the identity and the CAs, and then call `configure`.
+    try:
+        return _fill(store, settings, files, may_repair)
+    except Unshareable as obstacle:
+        obstacle.still_applies = store.watch.is_current  # Caching resumes once an entry is mended.
+        raise
+
+
+def _fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
+    """Load the identity and the CA files, call `configure`, and add the directories' entries.
 
     Where code that is not ours chose what to load, the context must hold exactly the files in its
     key. Otherwise it would be served to requests that never asked for the difference.
@@ -41,16 +51,25 @@ def fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: boo
             raise
         client_chain = None  # It is tried again below: configure= may lower the security level.
     cas = _load_cas(store, settings, files, may_repair)
-    is_wrapped = frozen.is_ours(context) and replaced_members(type(context).__bases__[0])
-    if is_wrapped and store.certificate_count() is not None:  # A wrapper may load anything.
-        store.require_exact()
     if settings.configure is not None:
         from .configure import run
 
         run(store, settings.configure.function)
+    started = clock()
+    store.load_entries()
+    cas.seconds += clock() - started
+    _require_exact_if_wrapped(store)
     if client_chain is None:
         client_chain = load_identity(context, settings.identity, files)
     return BuiltContext(context, client_chain, cas, store.watch)
+
+
+def _require_exact_if_wrapped(store: TrustStore) -> None:
+    """A wrapper around a loader may load anything."""
+    if not frozen.is_ours(store.context) or store.certificate_count() is None:
+        return
+    if replaced_members(type(store.context).__bases__[0]):
+        store.require_exact()
 
 
 def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> CALoad:
@@ -62,27 +81,51 @@ def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair
         text = data if isinstance(data, str) else ssl.DER_cert_to_PEM_cert(data)
         if not store.try_load(text.encode(), cadata=data):
             raise ContextError("OpenSSL refuses ca_cert_data")
-    for source in settings.ca_paths + settings.extra_ca:
+    for path in settings.ca_paths:
+        if files[path].is_directory:
+            _load_ca_directory(store, files[path], settings)
+            result.note_directory(path, files[path].entries)
+        else:
+            _load_bundle(store, path, files, may_repair, result)
+    for source in settings.extra_ca:
         if isinstance(source, str) and files[source].is_directory:
-            _load_ca_directory(store, files[source], settings)
+            store.add_directories([files[source]], is_extra=True)
             result.note_directory(source, files[source].entries)
         else:
             _load_bundle(store, source, files, may_repair, result)
+            store.extra_texts.append(store.texts[-1])
     result.seconds = clock() - started
     return result
 
 
 def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) -> None:
-    """urllib3 calls load_default_certs, and so do we. For a shared context, we do its last step."""
+    """urllib3 calls load_default_certs, and so do we.
+
+    On a shared context, the loads that it asks for are only noted. If they are the expected ones,
+    we make them ourselves, without the look-up.
+    """
     if not frozen.is_ours(store.context):
         store.context.load_default_certs()
         return
-    calls: list[None] = []
-    with temporarily(store.context, {"set_default_verify_paths": lambda: calls.append(None)}):
+    asked_for: list[object] = []
+
+    def note_defaults() -> None:
+        asked_for.append(_OPENSSLS_DEFAULTS)
+
+    def note_load(cafile: object = None, capath: object = None, cadata: object = None) -> None:
+        if cafile or capath:
+            asked_for.append(cafile or capath)
+        else:  # Windows' own store.
+            store.load(cadata=cadata)
+
+    loaders = {"set_default_verify_paths": note_defaults, "load_verify_locations": note_load}
+    with temporarily(store.context, loaders):
         store.context.load_default_certs(*store.purpose)
-    if not calls:
+    fallbacks = [path for path in system_store.fallbacks() if path is not None]
+    if asked_for != [*fallbacks, _OPENSSLS_DEFAULTS]:
         raise Unshareable("a patch loads CAs that cachedssl does not watch")
-    store.load_system_store(paths, files)
+    if not store.load_system_store(paths, files) and paths[0] in fallbacks:  # Python raises then.
+        raise Unshareable(f"OpenSSL refuses {paths[0]}", "Install the system's CAs again.")
 
 
 def _load_bundle(
@@ -109,17 +152,12 @@ def _load_bundle(
 
 
 def _load_ca_directory(store: TrustStore, directory: Snapshot, settings: TLSSettings) -> None:
-    """A look-up passes over a subject that the context has. extra_ca hides no CA in that way."""
-    is_extra = directory.path not in settings.ca_paths
-    is_a_list = os.pathsep in directory.path  # To OpenSSL it is, and so in `verify` it is too.
-    if store.may_look_up and not (is_extra and is_a_list):
+    if store.may_look_up and not settings.extra_ca:  # extra_ca could hide a CA from the look-up.
         store.load(capath=directory.path)
-        if not settings.extra_ca:
-            return
-    places = [directory]
-    if is_a_list and not is_extra:
-        places = store.directories_in(directory.path)
-    store.load_entries(places, [] if is_extra else store.texts, bundle=b"")
+    elif os.pathsep in directory.path:  # To OpenSSL that is a list, and so in `verify` it is too.
+        store.add_directories(store.directories_in(directory.path))
+    else:
+        store.add_directories([directory])
 
 
 def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Files) -> list[bytes]:

@@ -46,6 +46,11 @@ def temporary_file(data: bytes, stack: ExitStack) -> str:
 
 
 def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)  # `ulimit -f` applies in memory too.
+    if 0 <= limit < len(data):
+        return None
     try:
         descriptor = os.memfd_create("cachedssl")
     except (AttributeError, OSError) as error:  # Only Linux has it, and some sandboxes forbid it.

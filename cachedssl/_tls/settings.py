@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Callable, Iterator, NamedTuple, Union
 
 from .._errors import MissingFile, Uncacheable
+from . import system_store
 from .files import Files, digest_of, snapshot
 
 Configure = Callable[[ssl.SSLContext], object]
@@ -78,15 +79,17 @@ class TLSSettings(NamedTuple):
             return self
         if is_verified and sys.platform == "win32":
             raise Uncacheable("Windows' certificate store cannot be watched", "Name a CA bundle.")
-        return self._replace(system_store=system_store_paths())
+        return self._replace(system_store=system_store.locate())
 
     def is_only_a_directory(self) -> bool:
-        """Whether a context for these costs next to nothing, since it has no bundle to parse."""
-        if len(self.ca_paths) != 1 or self.extra_ca or self.ca_data:
+        """Whether a context for these costs next to nothing, having no big bundle to parse."""
+        if self.extra_ca or self.ca_data:
             return False
         if self.identity is not None and self.identity.is_any_format:  # It may have to decrypt.
             return False
-        return snapshot(self.ca_paths[0]).is_directory
+        if len(self.ca_paths) == 1:
+            return snapshot(self.ca_paths[0]).is_directory
+        return system_store.is_mostly_a_directory(self.ca_paths or self.system_store)
 
     def snapshots(self) -> Files:
         files = {path: snapshot(path) for path in self.system_store}
@@ -150,14 +153,6 @@ class TLSSettings(NamedTuple):
 
 class ContentKey(TLSSettings):
     """TLSSettings, with a digest in place of each path and secret."""
-
-
-def system_store_paths() -> tuple[str, ...]:
-    """The file, and then the directories. get_default_verify_paths hides those that are missing."""
-    paths = ssl.get_default_verify_paths()
-    directories = os.environ.get(paths.openssl_capath_env, paths.openssl_capath)
-    file = os.environ.get(paths.openssl_cafile_env, paths.openssl_cafile)
-    return (file, *directories.split(os.pathsep))
 
 
 def may_be_shown(text: str) -> bool:

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-import _ssl
 import functools
 import os
+import shlex
 import ssl
 from contextlib import ExitStack, suppress
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 from .._errors import BadFile, Uncacheable, Unshareable
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
-from . import frozen
+from . import frozen, native
 from .directories import read_ahead
 from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .memory import path_to_public
 from .watch import Watch
+
+Load = Callable[..., None]
+
+
+class _LookUp(NamedTuple):
+    """CA directories that the context has been given, and whose entries are still to be added."""
+
+    directories: list[Snapshot]
+    load: Load
+    is_extra: bool
 
 
 class TrustStore:
@@ -30,9 +40,11 @@ class TrustStore:
     def __init__(self, context: ssl.SSLContext, may_look_up: bool = False) -> None:
         self.context = context
         self.may_look_up = may_look_up
-        self.load: Callable[..., None] = context.load_verify_locations
+        self.load: Load = context.load_verify_locations
         self.texts: list[bytes] = []  # The PEM that OpenSSL has accepted.
+        self.extra_texts: list[bytes] = []  # The part of that which came from extra_ca.
         self.watch = Watch()
+        self._look_ups: list[_LookUp] = []
 
     def try_load(self, text: bytes, name: str = "the CAs", **source: str | bytes) -> bool:
         """`source` holds `text`. False only if OpenSSL refuses that; other failures are raised."""
@@ -48,6 +60,9 @@ class TrustStore:
         self.texts.append(text)
         return True
 
+    def try_load_file(self, file: Snapshot) -> bool:
+        return self.try_load(file.read(), file.path, cafile=file.name_to_load())
+
     def try_load_text(self, text: bytes) -> bool:
         """As a file. OpenSSL's reader for `cadata` drops CRLs and trust settings without a word."""
         with ExitStack() as stack:
@@ -57,22 +72,63 @@ class TrustStore:
         """OpenSSL takes `capath` for a list. Each directory in it is watched from now on."""
         return [self.watch.add_file(path) for path in capath.split(os.pathsep) if path]
 
-    def load_entries(self, directories: list[Snapshot], held: list[bytes], bundle: bytes) -> None:
-        """Load `bundle` and what a look-up in the directories would add to it, in one load.
+    def add_directories(self, directories: list[Snapshot], is_extra: bool = False) -> None:
+        """OpenSSL looks in a directory last, so its entries wait for `load_entries`."""
+        self._look_ups.append(_LookUp(directories, self.load, is_extra))
 
-        The look-up passes over the subjects in `bundle` and in `held`.
+    def load_entries(self) -> None:
+        """Add what OpenSSL would find in the directories. Call this after every other load."""
+        for look_up in self._look_ups:
+            with temporarily(self, {"load": look_up.load}):
+                obstacle = self._load_entries_of(look_up)
+            if obstacle is None:
+                continue
+            if frozen.is_ours(self.context):
+                raise obstacle
+            for directory in look_up.directories:
+                if os.pathsep not in directory.path:  # OpenSSL would take that for a list.
+                    look_up.load(capath=directory.path)
+
+    def _load_entries_of(self, look_up: _LookUp) -> Unshareable | None:
+        """Returns why the context cannot do without OpenSSL's own look-up, if it cannot.
+
+        A look-up passes over a subject that the context has. extra_ca only ever adds trust, so it
+        hides no entry in that way, and nothing hides its own.
         """
-        entries, is_exact = read_ahead(directories, b"\n".join([*held, bundle]), self.watch)
-        if not is_exact and frozen.is_ours(self.context):
-            reason = "a CA directory has an entry that is misnamed, not PEM, or holds a second CA"
-            raise Unshareable(reason, "Save each CA as a PEM file, and run openssl rehash.")
-        text = entries + bundle
-        if blocks.has_cas(text) and not self.try_load_text(text):
-            raise Unshareable("OpenSSL refuses part of a CA directory or store", "Correct it.")
+        for directory in look_up.directories:
+            if isinstance(directory.problem, Uncacheable):
+                return Unshareable(str(directory.problem), directory.problem.remedy)
+        if not any(directory.entries for directory in look_up.directories):
+            return None
+        reason = "OpenSSL reads a CA file or directory otherwise than cachedssl expects"
+        unexpected = Unshareable(reason, "Start each BEGIN and END on a line of its own.")
+        held = []
+        if not look_up.is_extra:
+            if not self._holds_just_its_texts():
+                return unexpected
+            held = self.texts.copy()
+            for text in self.extra_texts:
+                held.remove(text)
+        pem, odd_entry = read_ahead(look_up.directories, b"\n".join(held), self.watch)
+        if odd_entry is not None and frozen.is_ours(self.context):
+            return _not_plain(odd_entry)
+        if pem:
+            if not self.try_load_text(pem):
+                reason = "OpenSSL refuses a certificate in a CA directory"
+                return Unshareable(reason, "Run openssl rehash on the directory.")
+            if look_up.is_extra:
+                self.extra_texts.append(pem)
+            elif not self._holds_just_its_texts():
+                return unexpected
+        return None if odd_entry is None else _not_plain(odd_entry)
 
-    def load_system_store(self, paths: tuple[str, ...], files: Files) -> None:
-        """Do to a shared context what set_default_verify_paths would, but add no look-up."""
-        file, directories = files[paths[0]], [files[path] for path in paths[1:] if path]
+    def load_system_store(self, paths: tuple[str, ...], files: Files) -> bool:
+        """Do to a shared context what set_default_verify_paths would, but add no look-up.
+
+        Returns False if OpenSSL refuses the file, which that function passes over in silence.
+        """
+        file = files[paths[0]]
+        directories = [files[path] for path in paths[1:] if path]
         for part in (file, *directories):
             if isinstance(part.problem, Uncacheable):
                 raise part.problem
@@ -81,22 +137,29 @@ class TrustStore:
         for directory in directories:  # OpenSSL also takes a file or a URI there.
             is_absent = directory.signature is None and os.path.isabs(directory.path)
             if not (directory.is_directory or is_absent):
-                raise Unshareable("SSL_CERT_DIR names what is not a directory", "Correct it.")
-        bundle = file.read() if file.is_sound_file else b""
+                raise Unshareable("SSL_CERT_DIR names what is not a directory", "List only those.")
         cls = type(self.context).__bases__[0]
-        patched, load = replaced_members(cls), self.load
+        patched = replaced_members(cls)
         if "set_default_verify_paths" in patched:
-            _require_only_watching(cls, bundle)
+            _require_only_watching(cls, file.peek())
+        load = self.load
         if "load_verify_locations" in patched:  # That patch is not for this store.
-            load = functools.partial(_native_class(cls).load_verify_locations, self.context)
+            load = functools.partial(native.class_of(cls).load_verify_locations, self.context)
         with temporarily(self, {"load": load}):
-            self.load_entries(directories, self.texts, bundle)
+            self.add_directories(directories)
+            return file.signature is None or self.try_load_file(file)
 
     def certificate_count(self) -> int | None:
         try:
             return self.context.cert_store_stats()["x509"]
         except (AttributeError, NotImplementedError):  # pyOpenSSL's and truststore's do not say.
             return None
+
+    def _holds_just_its_texts(self) -> bool:
+        text = b"\n".join(self.texts)
+        if self.certificate_count() is None:
+            return blocks.is_plainly_split(text)
+        return native.holds_just(self.context, text)
 
     def require_exact(self) -> None:
         """After a load by code that is not ours, raise unless the context holds just `texts`.
@@ -106,19 +169,24 @@ class TrustStore:
 
         get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing.
         """
-        context, text = self.context, b"\n".join(self.texts)
-        certificates = blocks.decoded(text, blocks.CERTIFICATE_LABELS)
-        listed = set(context.get_ca_certs(binary_form=True))
-        before = context.cert_store_stats()
-        native = _native_class(type(context))
-        for certificate in certificates - listed:
-            with suppress(ssl.SSLError):  # The counts below then differ.
-                native.load_verify_locations(context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
-        crls = blocks.decoded(text, ("X509 CRL",))
-        expected = {**before, "x509": len(certificates), "crl": len(crls)}
-        if not (listed <= certificates and before == expected == context.cert_store_stats()):
-            reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
-            raise Unshareable(reason, "Remove any patch of SSLContext that changes what it loads.")
+        context = self.context
+        if self._holds_just_its_texts():
+            count = self.certificate_count()
+            certificates = blocks.decoded(b"\n".join(self.texts), blocks.CERTIFICATE_LABELS)
+            load = native.class_of(type(context)).load_verify_locations
+            with suppress(ssl.SSLError):
+                for certificate in certificates.difference(context.get_ca_certs(binary_form=True)):
+                    load(context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
+                if count == self.certificate_count():
+                    return
+        reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
+        raise Unshareable(reason, "Remove any patch of SSLContext that changes what it loads.")
+
+
+def _not_plain(entry: str) -> Unshareable:
+    reason = f"the CA directory entry {entry} is misnamed, or is not just one PEM certificate"
+    command = f"openssl rehash {shlex.quote(os.path.dirname(entry))}"
+    return Unshareable(reason, f"Save each CA as a PEM file of its own, and run: {command}")
 
 
 def _require_only_watching(context_class: type[ssl.SSLContext], bundle: bytes) -> None:
@@ -133,16 +201,10 @@ def _require_only_watching(context_class: type[ssl.SSLContext], bundle: bytes) -
     spare.require_exact()
 
 
-def _native_class(context_class: type) -> Any:
-    """The base class that is written in C, which nobody can patch."""
-    return context_class.__mro__[-2]
-
-
 @functools.lru_cache(maxsize=16)  # A file keeps its Snapshot until it changes.
 def needs_repair(file: Snapshot) -> bool:
     """Whether OpenSSL refuses the file. It is asked past any patch of ssl.SSLContext."""
     if not file.is_sound_file:
         return False
-    # A subclass, because PyPy cannot make an instance of the native class itself.
-    scratch = TrustStore(type("Scratch", (_ssl._SSLContext,), {})(ssl.PROTOCOL_TLS_CLIENT))
+    scratch = TrustStore(native.new_context())
     return not scratch.try_load(b"", file.path, cafile=file.name_to_load())

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import os
 
+from . import system_store
 from .files import Files, Snapshot, are_current, have_changed, signature, snapshot, status_of
-from .settings import system_store_paths
 
 
 class Watch:
     def __init__(self) -> None:
         self.files: Files = {}  # What configure= has loaded.
-        self.system_store: tuple[str, ...] = ()  # Where that was, if configure= has loaded it.
+        self.system_store: object = None  # Where that was, if configure= has loaded it.
         # For each entry of a directory: its signature, or its digest where that can hide a write.
         self.entries: dict[str, object] = {}
 
@@ -36,7 +36,7 @@ class Watch:
 
     def are_files_current(self) -> bool:
         """Every request asks this of an open connection, as it does for its own `verify`."""
-        if self.system_store and self.system_store != system_store_paths():
+        if self.system_store and self.system_store != system_store.state():
             return False
         return not self.files or are_current(self.files)
 

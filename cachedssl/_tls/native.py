@@ -1,0 +1,34 @@
+"""Asks OpenSSL directly, past any patch of ssl.SSLContext."""
+
+from __future__ import annotations
+
+import _ssl
+import ssl
+from typing import Any
+
+from .._formats import blocks
+
+
+def class_of(context_class: type) -> Any:
+    """The base class that is written in C, which nobody can patch."""
+    return context_class.__mro__[-2]
+
+
+def new_context() -> ssl.SSLContext:
+    """For a trial load. It is a subclass, because PyPy cannot make one of the native class."""
+    scratch_class = type("Scratch", (_ssl._SSLContext,), {})
+    context: ssl.SSLContext = scratch_class(ssl.PROTOCOL_TLS_CLIENT)
+    return context
+
+
+def holds_just(context: ssl.SSLContext, pem: bytes) -> bool:
+    """Whether the context has the certificates and CRLs that we find in `pem`, and no others.
+
+    get_ca_certs lists only CAs. Other certificates, and CRLs, can only be counted.
+    """
+    certificates = blocks.decoded(pem, blocks.CERTIFICATE_LABELS)
+    crls = blocks.decoded(pem, (blocks.CRL_LABEL,))
+    counts = context.cert_store_stats()
+    if (counts["x509"], counts["crl"]) != (len(certificates), len(crls)):
+        return False
+    return certificates.issuperset(context.get_ca_certs(binary_form=True))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nox
 
-# A session fails if it lacks an interpreter, Redis or Wine, unless that is named here.
+# A session fails without its interpreter, Redis, Wine or Debian's packages, unless named here.
 SKIPPED = os.environ.get("CI_SKIP", "").split()
 
 nox.options.error_on_missing_interpreters = True
@@ -93,6 +93,33 @@ def wine(session):
     python = ["python", "-m", "tests.wine", session.create_tmp()]
     session.run(*python, "-m", "benchmarks", "--rounds=1")
     session.run(*python, *PYTEST, "--numprocesses=3", *session.posargs)
+
+
+@nox.session(python=find("3.13"))
+def standalone(session):
+    """The README's tests, on a stand-in for the ssl module of the Pythons that uv installs."""
+    skip_if_asked(session, "3.13")
+    session.install(".[test]")
+    session.run("python", "-m", "tests.standalone")
+    is_in_force = "import ssl; assert hasattr(ssl.SSLContext, '_FALLBACK_CERT_FILE'), ssl.__file__"
+    session.run("python", "-c", is_in_force)
+    session.run("python", *PYTEST, *session.posargs)
+
+
+@nox.session(
+    python=False if "debian" in SKIPPED else "/usr/bin/python3",
+    venv_params=["--system-site-packages"],
+)
+def debian(session):
+    """The README's tests, on Debian's python3-requests and python3-urllib3, which are patched."""
+    skip_if_asked(session, "debian")
+    session.install(".[test]")
+    for name in ("requests", "urllib3"):  # pip brings its own if Debian's is missing or too old.
+        where = f"import {name}; print({name}.__file__)"
+        path = session.run("python", "-c", where, silent=True, stderr=None)
+        if path and not path.startswith("/usr/lib/python3/dist-packages/"):
+            session.error(f"{path.strip()} is not Debian's. To go without, set CI_SKIP=debian")
+    session.run("python", *PYTEST, *session.posargs)
 
 
 @nox.session

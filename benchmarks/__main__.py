@@ -4,10 +4,10 @@ import json
 from tqdm import tqdm
 
 from . import peers, report
-from .lab import clear_environment, hashed_directory, lab
+from .lab import clear_environment, hashed_directory, lab, system_stores
 from .runner import measure
 from .soak import soak
-from .workloads import DEFAULT, OURS, PACED, SWEEP_THREADS, WARM, WORKLOADS
+from .workloads import DEFAULT, OURS, SERIES, SWEEP_THREADS, WARM, WORKLOADS
 
 
 def positive(kind):
@@ -24,7 +24,7 @@ def parse_arguments():
         "python -m benchmarks", description="Plain requests beside cachedssl, over loopback TLS."
     )
     add = parser.add_argument
-    names = [*WORKLOADS, "paced", "sweep"]
+    names = [*WORKLOADS, *SERIES, "sweep"]
     add("workloads", nargs="*", help=f"all, or some of: {', '.join(names)}")
     add("--peers", action="store_true", help="measure other libraries too")
     add("--install-peers", action="store_true", help="install them under .peers/, then exit")
@@ -50,8 +50,8 @@ def plan(arguments):
         if name == "sweep":
             for threads in SWEEP_THREADS:
                 yield name, WORKLOADS["get"]._replace(threads=threads, clients=(*OURS, WARM))
-        elif name == "paced":
-            for workload in PACED:
+        elif name in SERIES:
+            for workload in SERIES[name]:
                 yield name, workload
         else:
             workload = WORKLOADS[name]
@@ -94,6 +94,8 @@ def main():
     with lab(arguments.server, origins, arguments.delay / 1000, tenants) as place:
         if "paced" in arguments.workloads:
             place["directory"] = hashed_directory(place)
+        if any(workload.store for _, workload in steps):
+            place["stores"] = system_stores(place)
         if arguments.soak:
             results.update(soak(place, arguments.soak, arguments.threads))
         else:

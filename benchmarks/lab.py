@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import ssl
 import subprocess
 import sys
 import tempfile
+import time
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -23,6 +26,7 @@ def clear_environment():
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name.startswith(("SSL", "AWS_")):
             del os.environ[name]
+    os.environ.pop("NIX_SSL_CERT_FILE", None)
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     # Installed packages come with bytecode. Without it, a cold start would compile cachedssl alone.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -77,12 +81,39 @@ def _write_certificates(directory, tenants):
 
 
 def hashed_directory(place):
-    """120 CAs, the server's among them, as `openssl rehash` leaves them: a file and a link each."""
-    directory = Path(place["ca"]).with_name("hashed")
+    """120 CAs, the server's among them."""
+    texts = [*_new_cas(119), Path(place["ca"]).read_text()]
+    return _rehashed(Path(place["ca"]).with_name("hashed"), texts)
+
+
+def system_stores(place):
+    """The variables that select each layout. The big file is the lab's bundle."""
+    home, bundle = Path(place["ca"]).parent, place["bundle"]
+    pattern = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\n"
+    texts = re.findall(pattern, Path(bundle).read_text(encoding="utf-8"))
+    same = _rehashed(home / "same", texts)
+    larger = _rehashed(home / "larger", [*texts, *_new_cas(3)])
+    trustme.CA().cert_pem.write_to_path(home / "company.pem")
+    time.sleep(0.1)  # cachedssl checks a file more closely in the 50 ms after a write.
+    return {
+        "directory": {"SSL_CERT_FILE": str(home / "absent.pem"), "SSL_CERT_DIR": same},
+        "company": {"SSL_CERT_FILE": str(home / "company.pem"), "SSL_CERT_DIR": same},
+        "same": {"SSL_CERT_FILE": bundle, "SSL_CERT_DIR": same},
+        "larger": {"SSL_CERT_FILE": bundle, "SSL_CERT_DIR": larger},
+    }
+
+
+def _new_cas(count):
+    return [trustme.CA().cert_pem.bytes().decode() for _ in range(count)]
+
+
+def _rehashed(directory, texts):
+    """As `openssl rehash`, which LibreSSL lacks, leaves a directory: a file and a link for each."""
     directory.mkdir()
-    texts = [trustme.CA().cert_pem.bytes().decode() for _ in range(119)]
-    for number, text in enumerate([*texts, Path(place["ca"]).read_text()]):
+    taken = Counter()  # Two CAs may have one subject.
+    for number, text in enumerate(texts):
         (directory / f"{number}.pem").write_text(text)
-        name = entry_stem(ssl.PEM_cert_to_DER_cert(text)) + "0"  # LibreSSL has no `rehash`.
-        (directory / name).symlink_to(f"{number}.pem")
+        stem = entry_stem(ssl.PEM_cert_to_DER_cert(text))
+        (directory / f"{stem}{taken[stem]}").symlink_to(f"{number}.pem")
+        taken[stem] += 1
     return str(directory)

@@ -16,6 +16,7 @@ from .workloads import (
     ONE_SHOT,
     OTHER_CLIENTS,
     PLAIN,
+    PLAIN_CONTROL,
     SHARED,
     STOCK,
     TUNNELS,
@@ -95,6 +96,7 @@ def _ratios(rows):
         (PLAIN, OTHER_CLIENTS, "cpu_ms"),
         (CACHED, UNCHECKED, "cpu_ms"),
         (CONTROL, STOCK, "cpu_ms"),
+        (PLAIN_CONTROL, PLAIN, "cpu_ms"),
         (SHARED, WARM, "requests_per_second"),
         (SHARED, ONE_ADAPTER, "requests_per_second"),
         (TUNNELS, SHARED, "requests_per_second"),
@@ -102,7 +104,7 @@ def _ratios(rows):
     ]:
         if bottom and top.label in by_label and bottom.label in by_label:
             ratio = _ratio(by_label[top.label], by_label[bottom.label], figure)
-            if top is STOCK and ratio < 1:  # There is nothing to save, so show the cost.
+            if top in (STOCK, PLAIN) and ratio < 1:  # There is nothing to save, so show the cost.
                 top, bottom, ratio = bottom, top, 1 / ratio
             name = "CPU" if figure == "cpu_ms" else "Throughput"
             yield f"{name}, {top.label} / {bottom.label}: {ratio:.3f}"

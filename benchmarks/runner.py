@@ -20,12 +20,14 @@ class Worker:
         ports = [lab["distant"]] if workload.is_distant else ports
         path = "download" if workload.style == "download" else ""
         verify = False if workload.trust == "nothing" else lab[workload.trust]
+        store = lab["stores"][workload.store] if workload.store else {}
         job = {
             "function": client.function,
             "style": client.style or workload.style,
             "threads": threads,
             "urls": [f"https://127.0.0.1:{port}/{path}" for port in ports],
-            "bundle": lab["bundle"],
+            "bundle": store.get("SSL_CERT_FILE", lab["bundle"]),
+            "store": store,
             "verify": workload.default_bundle or verify,
             "cert": lab["client"] if workload.mtls else None,
             "tenants": lab["tenants"][: workload.tenants],

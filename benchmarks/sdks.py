@@ -27,6 +27,21 @@ def urlopen(job):
     return get
 
 
+def urllib3_default(job):
+    """A new PoolManager for each request, on the system store."""
+    import urllib3
+
+    def get(url):
+        # None is urllib3's own default. Debian's package names a file there.
+        with urllib3.PoolManager(ca_certs=None) as manager:
+            response = manager.request("GET", url, retries=False, timeout=TIMEOUT)
+        if response.status != 200:
+            raise RuntimeError(f"status {response.status}")
+        return response.data
+
+    return get
+
+
 def boto3_per_task(job):
     import boto3
 
@@ -94,6 +109,7 @@ def one_botocore_client(job):
 STYLES = {
     "httpx": httpx_get,
     "urlopen": urlopen,
+    "urllib3": urllib3_default,
     "boto3": boto3_per_task,
     "mixed": mixed,
     "live-httpx": live_httpx,

@@ -8,6 +8,7 @@ job = json.loads(sys.argv[1])
 if job["style"] == "grequests":
     import grequests  # noqa: F401  It has to patch ssl before the imports below.
 
+import gc  # noqa: E402
 import inspect  # noqa: E402
 import itertools  # noqa: E402
 import ssl  # noqa: E402
@@ -68,7 +69,7 @@ def make_runner(get):
         import gevent.pool
 
         return lambda round_: gevent.pool.Pool(count).map(work, [round_] * count)
-    if job["paced"]:  # Waking a thread would add to both sides of the ratio.
+    if job["paced"] or job["store"]:  # Waking a thread would add to both sides of the ratio.
         return work
     pool = ThreadPoolExecutor(count)
     return lambda round_: list(pool.map(work, [round_] * count))
@@ -110,16 +111,26 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
 
 
+def prepare_for_store():
+    """Everything up to the first request, which is then timed alone."""
+    import encodings.idna  # noqa: F401  requests imports it early, and urlopen as it connects.
+
+    os.environ.update(job["store"])
+    run = make_runner(getattr(clients, job["function"])(job))
+    gc.collect()  # Or a collection that the imports have made due could fall in the request.
+    return run
+
+
 def main():
     # cachedssl checks what a wrapped loader has loaded, once. A real new process has no wrapper.
-    loads = None if job["cold"] else count_loads()
+    loads = None if job["cold"] or job["store"] else count_loads()
     if job["verify"] is True:
         import certifi
 
         certifi.where = lambda: job["bundle"]
     if job["verify"] is False:
         warnings.filterwarnings("ignore", "Unverified HTTPS request")
-    run = None
+    run = prepare_for_store() if job["store"] else None
     for line in sys.stdin:
         cpu, wall = time.process_time(), time.perf_counter()
         run = run or make_runner(getattr(clients, job["function"])(job))

@@ -25,6 +25,7 @@ class Workload(NamedTuple):
     pyopenssl: bool = False
     is_paced: bool = False  # One request a second, in place of as many as fit in a round.
     trust: str = "bundle"  # What `verify` is: the lab's "bundle" or "directory", or "nothing".
+    store: Optional[str] = None  # The system store's layout, from STORE_LAYOUTS.
     needs: Optional[str] = None  # A peer whose environment every client runs in.
 
     def peer_of(self, client):
@@ -42,6 +43,7 @@ WARM = Client("floor: one warm Session", "warm")
 ONE_ADAPTER = Client("floor: new Sessions on one long-lived adapter", "one_adapter")
 CONTROL = Client("control: plain requests again", "stock")
 PLAIN = Client("the plain library", "stock")
+PLAIN_CONTROL = Client("control: the plain library again", "stock")
 OTHER_CLIENTS = Client("cachedssl, other clients", "other_clients")
 ONE_HTTPX = Client("floor: one httpx client", "one_httpx_client")
 WITHDRAWN = Client("requests 2.32.4", "stock", "requests-2.32.4")
@@ -159,5 +161,27 @@ PACED = (
     _PACED._replace(title="One request a second: verify=False, cert=", trust="nothing", mtls=True),
     _PACED._replace(title="One request a second: a directory of 120 CAs", trust="directory"),
 )
+STORE_LAYOUTS = {
+    "directory": "a hashed directory and no file",
+    "company": "one company CA as the file, and a hashed directory",
+    "same": "a big file, and a directory of the same CAs",
+    "larger": "a big file, and a directory that adds three CAs",
+}
+
+
+def _stores(title, cold):
+    clients = (PLAIN, OTHER_CLIENTS, PLAIN_CONTROL)
+    return tuple(
+        Workload(f"{title}, {style}: {layout}", style, clients, threads=1, cold=cold, store=store)
+        for store, layout in STORE_LAYOUTS.items()
+        for style in ("urllib3", "urlopen")
+    )
+
+
+SERIES = {  # Each name runs several workloads.
+    "paced": PACED,
+    "stores": _stores("Later requests", cold=False),
+    "stores-first": _stores("The first request", cold=True),
+}
 DEFAULT = ("get", "default-bundle", "warm")
 SWEEP_THREADS = (1, 2, 5, 10, 30, 100, 200)

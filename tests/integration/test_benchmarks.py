@@ -1,18 +1,21 @@
 """The benchmark counts what it says it counts. Nothing here is timed."""
 
 import json
+import os
 import re
+import ssl
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import pytest
 
-from benchmarks.lab import ROOT, lab
+from benchmarks.lab import ROOT, clear_environment, lab, system_stores
 from benchmarks.runner import measure
-from benchmarks.workloads import CACHED, OTHER_CLIENTS, PLAIN, SHARED, STOCK, WORKLOADS
+from benchmarks.workloads import CACHED, OTHER_CLIENTS, PLAIN, SERIES, SHARED, STOCK, WORKLOADS
 
-from ..support import run_python
+from ..support import needs_openssl, openssl, run_python
 
 
 def benchmark(tmp_path, *arguments):
@@ -76,6 +79,63 @@ def test_other_clients(name, libraries):
     with lab() as place:
         plain, ours = measure(workload, [PLAIN, OTHER_CLIENTS], place, 4, 1, 0.05, progress)
     assert (plain["loads"], ours["loads"]) == (plain["requests"], libraries)
+
+
+@pytest.mark.parametrize("name", ["stores", "stores-first"])
+def test_each_system_store_is_measured_on_new_connections_without_counting_loads(name, tmp_path):
+    results = benchmark(tmp_path, name, "--rounds=1", "--seconds=0.01")
+    rows = [row for workload in results["workloads"] for row in workload["rows"]]
+    assert len(rows) == 4 * 2 * 3  # Layouts, libraries and clients.
+    for row in rows:
+        assert (row["loads"], row["handshakes"]) == (None, row["requests"])
+        assert (row["requests"] == 1) == (name == "stores-first")
+    assert results["output"].count("CPU, control: the plain library again / ") == 4 * 2
+
+
+@pytest.mark.parametrize("style", ["urllib3", "urlopen"])
+def test_a_store_without_the_servers_ca_voids_the_run(style, tmp_path, capfd):
+    progress = types.SimpleNamespace(update=lambda: None)
+    (workload,) = (w for w in SERIES["stores"] if (w.store, w.style) == ("company", style))
+    with lab() as place:
+        place["stores"] = system_stores(place)
+        place["stores"]["company"]["SSL_CERT_DIR"] = str(tmp_path)
+        with pytest.raises(SystemExit, match="request failed"):
+            measure(workload, [OTHER_CLIENTS], place, 1, 1, 0.01, progress)
+    assert "CERTIFICATE_VERIFY_FAILED" in capfd.readouterr().err
+
+
+@needs_openssl
+def test_the_system_stores_have_the_layouts_that_their_titles_give():
+    def cas_in(paths):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        for path in filter(os.path.exists, paths):
+            context.load_verify_locations(path)
+        return set(context.get_ca_certs(binary_form=True))
+
+    sizes = {}
+    with lab() as place:
+        big = len(cas_in([place["bundle"]]))
+        for name, store in system_stores(place).items():
+            directory = Path(store["SSL_CERT_DIR"])
+            entries = set(directory.glob("*.[0-9]"))
+            in_file = cas_in([store["SSL_CERT_FILE"]])
+            sizes[name] = len(in_file), len(cas_in(entries) - in_file)
+            openssl("rehash", directory)
+            assert set(directory.glob("*.[0-9]")) == entries
+    assert sizes == {
+        "directory": (0, big),
+        "company": (1, big),
+        "same": (big, 0),
+        "larger": (big, 3),
+    }
+
+
+def test_variables_that_choose_cas_are_cleared(monkeypatch):
+    names = ["NIX_SSL_CERT_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "HOME"]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", dict.fromkeys(names, "set"))
+        clear_environment()
+        assert [name for name in names if name in os.environ] == ["HOME"]
 
 
 def test_the_readmes_sample_report_is_real():

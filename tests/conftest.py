@@ -260,6 +260,7 @@ def base(request):
 def run(tmp_path, server, other_server, bundle):
     def run(*arguments, program=sys.executable, seconds=100, **extra):
         env = {"PYTHONPATH": str(ROOT), "REQUESTS_CA_BUNDLE": bundle, "SSL_CERT_FILE": bundle}
+        env["SSL_CERT_DIR"] = str(tmp_path / "no directory")
         env.update(URL=server.url, OTHER_URL=other_server.url)
         result = subprocess.run(
             [program, *arguments],

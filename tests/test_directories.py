@@ -37,6 +37,9 @@ from .support import (
 )
 
 
+BROKEN = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+
+
 def namesake_of(ca):
     """Another root with the same subject."""
     twin = trustme.CA()
@@ -89,7 +92,7 @@ def test_subjects_are_hashed_as_openssl_does():
 
 
 def with_urllib3(url, **arguments):
-    with urllib3.PoolManager(retries=False, **arguments) as manager:
+    with urllib3.PoolManager(retries=False, **{"ca_certs": None, **arguments}) as manager:
         return outcome(manager.request, "GET", url) != "SSLError"
 
 
@@ -162,6 +165,12 @@ def test_get_context_has_no_look_up_even_for_such_a_directory(
         "DER",
         "rejected",
         "two",
+        "a broken block first",
+        "a broken block after",
+        "a BOM",
+        "a null byte",
+        "text around it",
+        "trust settings under the plain label",
     ],
 )
 @pytest.mark.parametrize("way", PLAIN_WAYS)
@@ -179,7 +188,17 @@ def test_the_verdicts_are_those_of_openssls_own_look_up(
         "DER": {name: der(ca), hashed_name(other_ca): pem(other_ca)},
         "rejected": {name: trusted_pem(ca, for_servers=False), second: pem(twin)},
         "two": {name: pem(ca), f"../later/{name}": pem(twin)},
+        "a broken block first": {name: BROKEN + pem(ca)},
+        "a broken block after": {name: pem(ca) + BROKEN, second: pem(twin)},
+        "a BOM": {name: b"\xef\xbb\xbf" + pem(ca)},
+        "a null byte": {name: b"\0\n" + pem(ca)},
+        "text around it": {name: b"subject=CA\n" + pem(ca) + b"Issued in 2020\n"},
+        "trust settings under the plain label": {
+            name: trusted_pem(ca, for_servers=False).replace(b"TRUSTED ", b"")
+        },
     }
+    if layout in list(entries)[8:]:
+        entries[layout][hashed_name(other_ca)] = pem(other_ca)
     for entry, data in entries[layout].items():
         write(data, f"certs/{entry}")
     if layout == "namesake in the file":
@@ -213,6 +232,70 @@ def test_a_shared_context_holds_the_entries_from_the_start_and_reads_no_more(
     with socket.create_connection(("127.0.0.1", other_server.port)) as sock:
         with pytest.raises(ssl.SSLError, match="VERIFY_FAILED"):
             built.context.wrap_socket(sock, server_hostname="localhost")
+
+
+@pytest.mark.parametrize("way", OUR_WAYS)
+def test_a_broken_block_hides_the_ca_after_it(way, store, server, other_server, ca, other_ca, write):
+    write(BROKEN + pem(ca), f"certs/{hashed_name(ca)}")
+    write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
+    assert [WAYS[way](each.url, store) for each in (server, other_server)] == [False, True]
+
+
+@needs_posix
+@pytest.mark.parametrize("file", ["distrusts it", "has a namesake"])
+@pytest.mark.parametrize("source", ["load_default_certs", "capath", "verify"])
+def test_a_file_wins_over_a_directory_that_was_named_before_it(
+    source, file, store, server, other_server, ca, other_ca, write
+):
+    def configure(context):
+        if source == "load_default_certs":
+            context.load_default_certs()
+        elif source == "capath":
+            context.load_verify_locations(capath=store.directory)
+        context.load_verify_locations(path)
+
+    for each in (ca, other_ca):
+        write(pem(each), f"certs/{hashed_name(each)}")
+    path = write(trusted_pem(ca, for_servers=False) if "dis" in file else pem(namesake_of(ca)))
+    verify = store.directory if source == "verify" else store.file
+    plain = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    plain.load_verify_locations(capath=store.directory if source == "verify" else "/no/such")
+    configure(plain)
+    for context in (plain, cachedssl.get_context(verify, configure=configure)):
+        results = [with_urllib3(each.url, ssl_context=context) for each in (server, other_server)]
+        assert results == [False, True]
+    assert cachedssl.cache_info().currsize == 1
+
+
+@pytest.mark.parametrize("way", ["extra_ca", "get_context"])
+def test_a_crl_of_over_16_mib_is_obeyed(way, serve, server, ca, leaf, other_bundle, hashed):
+    def check_crl(context):
+        context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    def is_trusted(url):
+        if way == "extra_ca":
+            return with_session(url, other_bundle, extra_ca=directory, configure=check_crl)
+        return with_urllib3(url, ssl_context=cachedssl.get_context(directory, configure=check_crl))
+
+    directory, stem = hashed(ca), hashed_name(ca)[:-1]
+    Path(directory, f"{stem}r0").write_bytes(crl_pem(ca, days_old=2))
+    Path(directory, f"{stem}r1").write_bytes(crl_pem(ca, leaf) + (b"#" * 79 + b"\n") * 220_000)
+    assert not is_trusted(server.url)
+    assert is_trusted(serve(ca.issue_cert("localhost")).url)
+
+
+@needs_posix
+@pytest.mark.parametrize("way", [way for way in WAYS if way not in ("verify", "ca_cert_dir")])
+def test_caching_resumes_once_an_entry_is_mended(way, store, server, other_server, ca, write):
+    entry = write(BROKEN + pem(ca), f"certs/{hashed_name(ca)}")
+    cachedssl.install(other_clients=True)
+    assert [WAYS[way](server.url, store) for _ in range(3)] == [False] * 3
+    assert (cachedssl.cache_info().misses, cachedssl.cache_info().currsize) == (1, 0)
+    assert entry in str(cachedssl.report())
+    Path(entry).write_bytes(pem(ca))
+    assert [WAYS[way](each.url, store) for each in (server, other_server)] == [True, False]
+    assert (cachedssl.cache_info().misses, cachedssl.cache_info().currsize) == (2, 1)
 
 
 @pytest.mark.parametrize("change", ["removed", "rewritten", "renamed over"])
@@ -380,7 +463,7 @@ url, directory = os.environ["URL"], os.environ["SSL_CERT_DIR"]
 visit = {
     "verify=False": lambda: requests.get(url, verify=False, cert=os.environ["CERT"]),
     "verify=dir": lambda: requests.get(url, verify=directory),
-    "urllib3": lambda: urllib3.PoolManager(retries=False).request("GET", url),
+    "urllib3": lambda: urllib3.PoolManager(retries=False, ca_certs=None).request("GET", url),
     "urlopen": lambda: urllib.request.build_opener().open(url).read(),
 }[os.environ["WAY"]]
 warnings.simplefilter("ignore")

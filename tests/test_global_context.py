@@ -9,7 +9,16 @@ from requests.adapters import HTTPAdapter
 
 import cachedssl
 
-from .support import in_manager, mounted, needs_posix, pem, trusts
+from .support import (
+    crl_pem,
+    in_manager,
+    mounted,
+    needs_posix,
+    outcome,
+    pem,
+    self_signed,
+    trusts,
+)
 
 pytestmark = pytest.mark.skipif(
     not hasattr(requests.adapters, "_preloaded_ssl_context"), reason="needs requests 2.32.0 to .4"
@@ -67,6 +76,119 @@ def test_a_client_certificate_never_reaches_it(
         assert session.get(server.url, cert=identity("alice")).json()["client"] == "alice"
         assert not trusts(session, other_server.url, cert=identity("alice"))
     assert requests.get(server.url).json()["client"] is None
+
+
+class Pinned(ssl.SSLContext):
+    def wrap_socket(self, sock, **arguments):
+        if sock.getpeername()[1] != self.port:
+            raise ssl.SSLError("the pin does not match")
+        return super().wrap_socket(sock, **arguments)
+
+
+@pytest.mark.parametrize("way", ["install", "shared", "ClientCert", "patched connect", "adapter"])
+@pytest.mark.parametrize(
+    "tuning", ["CAs", "version", "ciphers", "directory", "self-signed", "CRL", "subclass", "method"]
+)
+def test_a_request_with_a_client_certificate_gets_its_verdicts(
+    tuning, way, serve, server, other_server, ca, bundle, write, hashed, identity, monkeypatch
+):
+    def tune():
+        context = urllib3.util.ssl_.create_urllib3_context()
+        if tuning == "directory":
+            context.load_verify_locations(capath=hashed(ca))
+        else:
+            context.load_verify_locations(bundle)
+        if tuning == "version":
+            context.minimum_version = ssl.TLSVersion.TLSv1_3
+        elif tuning == "ciphers":
+            context.set_ciphers("ECDHE-RSA-AES128-GCM-SHA256")
+        elif tuning == "self-signed":
+            context.load_verify_locations(write(own.cert_chain_pems[0].bytes()))
+        elif tuning == "CRL":
+            context.load_verify_locations(write(crl_pem(ca, old_leaf)))
+            context.verify_flags = ssl.VERIFY_CRL_CHECK_LEAF
+        elif tuning == "subclass":
+            context.__class__ = Pinned
+            context.port = server.port
+        elif tuning == "method":
+            pinned = Pinned(ssl.PROTOCOL_TLS_CLIENT)
+            pinned.load_verify_locations(bundle)
+            pinned.port = server.port
+            context.wrap_socket = lambda sock, **kwargs: pinned.wrap_socket(sock, **kwargs)
+        monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", context)
+
+    def client(url, cert):
+        with mounted(adapter()) as session:
+            return outcome(lambda: session.get(url, cert=cert, timeout=30).json()["client"])
+
+    own, old_leaf, alice = self_signed(), ca.issue_cert("localhost"), identity("alice")
+    old = serve(old_leaf, maximum_version=ssl.TLSVersion.TLSv1_2)
+    urls = [each.url for each in (server, old, serve(own), other_server)]
+    adapter = in_manager(HTTPAdapter, assert_hostname="localhost") if way == "adapter" else HTTPAdapter
+    monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", write(pem(ca), "wide.pem"))
+    tune()
+    plain = ["SSLError" if client(url, alice) == "SSLError" else "alice" for url in urls]
+    assert (plain[0], plain[-1]) == ("alice", "SSLError")
+    tune()
+    if way == "patched connect":
+        connect = urllib3.connection.HTTPSConnection.connect
+        monkeypatch.setattr(urllib3.connection.HTTPSConnection, "connect", lambda c: connect(c))
+    cert = cachedssl.ClientCert(*alice) if way == "ClientCert" else alice
+    with cachedssl.install(share_connections=way == "shared"):
+        assert [client(url, cert) for url in urls * 2] == plain * 2
+        assert client(server.url, None) is None
+
+
+def test_the_copy_is_loaded_once_and_follows_later_tuning(
+    replace, server, serve, other_server, bundle, other_bundle, identity
+):
+    def verdicts():
+        return [trusts(requests, each.url, cert=alice) for each in (server, old, other_server)]
+
+    context, alice = replace(bundle), identity("alice")
+    old = serve(maximum_version=ssl.TLSVersion.TLSv1_2)
+    cachedssl.install()
+    with requests.Session() as session:
+        assert [session.get(server.url, cert=alice).json()["connection"] for _ in "ab"] == [1, 1]
+    assert verdicts() == verdicts() == [True, True, False]
+    assert cachedssl.cache_info().misses == 1
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.load_verify_locations(other_bundle)
+    assert verdicts() == [True, False, True]
+
+
+def test_a_directory_counts_for_a_server_that_insists_on_a_client_certificate(
+    serve, other_server, ca, hashed, identity, monkeypatch
+):
+    strict = serve(maximum_version=ssl.TLSVersion.TLSv1_2, verify_mode=ssl.CERT_REQUIRED)
+    context = urllib3.util.ssl_.create_urllib3_context()
+    context.load_verify_locations(capath=hashed(ca))
+    monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", context)
+    cachedssl.install()
+    assert requests.get(strict.url, cert=identity("alice")).json()["client"] == "alice"
+    assert not trusts(requests, other_server.url, cert=identity("alice"))
+
+
+@needs_posix
+def test_with_a_client_certificate_an_https_proxy_is_checked_against_the_system_store(
+    replace, proxy, server, other_ca, bundle, other_bundle, identity, monkeypatch
+):
+    def verdicts():
+        replace(bundle)
+        return [
+            outcome(lambda p=p: requests.get(server.url, cert=alice, proxies=p.proxies).ok)
+            for p in proxies
+        ]
+
+    alice = identity("alice")
+    proxies = proxy("https", other_ca.issue_cert("localhost")), proxy("https")
+    monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", bundle)
+    monkeypatch.setenv("SSL_CERT_FILE", other_bundle)
+    plain = verdicts()
+    assert plain[0] is True is not plain[1]
+    cachedssl.install()
+    assert verdicts() == plain
+    assert {entry["client"] for entry in proxies[0].log} == {None}
 
 
 def test_a_mounted_adapter_keeps_its_own_context(

@@ -238,6 +238,8 @@ def test_a_patch_of_the_context_class_decides_while_it_lasts(
         ("sslsocket_class", type("Own", (ssl.SSLSocket,), {})),
         ("load_cert_chain", lambda *args: None),
         ("__init__", lambda *args: None),
+        ("hostname_checks_common_name", True),
+        ("sslobject_class", "text"),
     ],
 )
 def test_every_kind_of_member_counts(name, value, bundle, monkeypatch):
@@ -245,6 +247,14 @@ def test_every_kind_of_member_counts(name, value, bundle, monkeypatch):
     cachedssl.get_context(bundle)
     assert cachedssl.cache_info().currsize == 0
     assert f"Not caching: other code has replaced SSLContext.{name}" in cachedssl.report().bypassed
+
+
+@pytest.mark.parametrize("name", ["_FALLBACK", "label", "load_count"])
+@pytest.mark.parametrize("value", ["text", 0, None, {}])
+def test_a_new_data_attribute_is_no_patch(name, value, bundle, monkeypatch):
+    monkeypatch.setattr(ssl.SSLContext, name, value, raising=False)
+    assert cachedssl.get_context(bundle) is cachedssl.get_context(bundle)
+    assert getattr(cachedssl.get_context(bundle), name) == value
 
 
 @pytest.mark.parametrize("name", ["set_ciphers", "wrap_socket"])

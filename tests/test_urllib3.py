@@ -74,7 +74,7 @@ def test_every_source_of_trust(form, same, server, other_server, ca, bundle, has
     assert same(other_server.url, **arguments) == "refused with SSLError"
     if os.name == "nt" and "system" in form:
         assert "Windows' certificate store cannot be watched" in str(cachedssl.report())
-    elif form == "directory":  # Each connection names it, which parses nothing.
+    elif "director" in form:  # Each connection names it, which parses nothing.
         assert (first_loads, same.loads, cachedssl.cache_info().currsize) == (3, 3, 0)
     else:
         assert (first_loads, same.loads) == (1, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import _ssl
 import os
 import ssl
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import urllib3
 
@@ -27,6 +27,9 @@ from .._tls.trust_store import TrustStore, needs_repair
 from . import stand_ins
 from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
+
+if TYPE_CHECKING:
+    from .global_context import Copy
 
 
 class ConnectOverrides(NamedTuple):
@@ -47,13 +50,16 @@ def choose(conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
     chooser = _Chooser(conn, info.cache or info.fallback_cache)
     _require_known(conn)
     request = info.request_as_asked(conn)
-    if request is not None:
-        return chooser.for_request(request)
-    if info.required_option:
+    if request is None and info.required_option:
         raise Uncacheable("other code changes the connection's TLS")
-    overrides = chooser.for_arguments()
+    if info.global_copy is not None and conn.ssl_context is info.global_copy:
+        overrides = chooser.for_global_copy(info.global_copy, request)
+    elif request is not None:
+        overrides = chooser.for_request(request)
+    else:
+        overrides = chooser.for_arguments()
     has_nothing_to_save = overrides.built is not None and overrides.lookup is None
-    if not (has_nothing_to_save or frozen.is_ours(conn.ssl_context)):
+    if request is None and not (has_nothing_to_save or frozen.is_ours(conn.ssl_context)):
         events.not_isolated(original_class(conn), _compat.origin_host(conn))
     return overrides
 
@@ -71,12 +77,8 @@ class _Chooser:
         if self._conn.ssl_context is not None:  # It is the global one of requests 2.32.0 to 2.32.4.
             require_unpatched(type(self._conn.ssl_context))
             return self.for_arguments()
-        self._request, settings = request, request.settings
-        # The options use methods and attributes that pyOpenSSL's context lacks, or ignores.
-        context_class = self._environment.context_class
-        if request.required_option and not issubclass(context_class, _ssl._SSLContext):
-            raise replaced_by(context_class)
-        self._may_repair = bool(request.required_option) or self._environment.is_standard
+        self._prepare_for(request)
+        settings = request.settings
         if not (self._conn.ca_certs or self._conn.ca_cert_dir):
             settings = settings._replace(ca_paths=())  # Stock would not load the bundle either.
         overrides = self._load(settings, self._conn)
@@ -90,17 +92,33 @@ class _Chooser:
         require_shareable(self._environment)
         if conn.ssl_context is None:
             overrides = self._load(_read_settings(conn, self._environment), conn)
-        elif conn.cert_file and conn.ssl_context is _compat.preloaded_context(verify=True):
-            # urllib3 would load the identity into requests' global context, for all to send.
-            settings = _read_settings(conn, self._environment)
-            ca_paths = (_compat.default_bundle(), *settings.ca_paths)
-            overrides = self._load(settings._replace(ca_paths=ca_paths), conn)
         else:
             overrides = ConnectOverrides(self._environment, stand_ins.for_owner(conn.ssl_context))
+        return self._with_proxy_from_arguments(overrides)
+
+    def for_global_copy(self, copy: Copy, request: RequestTLS | None) -> ConnectOverrides:
+        """See global_context.py. An HTTPS proxy is checked as it would be without the copy."""
+        settings = copy.added_to(_read_settings(self._conn, self._environment))
+        if request is not None:
+            self._prepare_for(request)
+            settings = settings._replace(identity=request.settings.identity)
+        overrides = self._load(settings, self._conn, has_own_cas=True)
+        return self._with_proxy_from_arguments(overrides)
+
+    def _with_proxy_from_arguments(self, overrides: ConnectOverrides) -> ConnectOverrides:
+        conn = self._conn
         if _compat.has_tls_to_proxy(conn) and _compat.has_known_proxy_check(conn):
             proxy = self._for_proxy(_read_settings(conn, self._environment))
             return overrides._replace(proxy=proxy)
         return overrides
+
+    def _prepare_for(self, request: RequestTLS) -> None:
+        # The options use methods and attributes that pyOpenSSL's context lacks, or ignores.
+        context_class = self._environment.context_class
+        if request.required_option and not issubclass(context_class, _ssl._SSLContext):
+            raise replaced_by(context_class)
+        self._request = request
+        self._may_repair = bool(request.required_option) or self._environment.is_standard
 
     def _for_proxy(self, origin: TLSSettings) -> StandIn:
         """An HTTPS proxy is checked against the same CAs, and gets no identity or configure=."""
@@ -112,13 +130,14 @@ class _Chooser:
             return stand_ins.checking_name(stand_in, self._conn.host)
         return stand_in
 
-    def _load(self, settings: TLSSettings, owner: object) -> ConnectOverrides:
+    def _load(self, settings: TLSSettings, owner: object, has_own_cas: bool = False) -> ConnectOverrides:
         builder = builder_for(self._environment, settings.verify_mode, owner)
         lookup = None
         environment: TLSEnvironment | None = self._environment
         try:
             require_shareable(self._environment)
-            settings = settings.with_system_store(self._environment.has_system_store)
+            if not has_own_cas:
+                settings = settings.with_system_store(self._environment.has_system_store)
             if settings.is_only_a_directory():  # OpenSSL's own look-up reads just the CA it needs.
                 require_readable(settings, settings.snapshots())
                 require_unpatched(builder.context_class)

@@ -73,18 +73,36 @@ def connect(conn: HTTPSConnection, next_connect: Connect, cache: ContextCache) -
     info.environment, info.fallback_cache = None, cache
     counts.add(connections=1)
     try:
-        if is_stock(next_connect, "urllib3.connection"):
-            _connect_directly(conn, info, next_connect)
-        elif info.required_option:
-            _override_patch(conn, info, next_connect)
+        if _would_give_away_its_identity(conn):
+            from . import global_context
+
+            global_context.connect(conn, info, lambda: _run(conn, info, next_connect), next_connect)
         else:
-            _leave_to_patch(conn, info, next_connect)
+            _run(conn, info, next_connect)
     except ContextError as error:
         if info.in_urlopen:  # Our pool raises it from there, so that it is not retried.
             raise
         raise urllib3.exceptions.SSLError(str(error)) from error.__cause__
     finally:
         _compat.forget_openssl_error()
+
+
+def _would_give_away_its_identity(conn: HTTPSConnection) -> bool:
+    """Whether urllib3 would load it into the global context of requests 2.32.0 to 2.32.4."""
+    context = _compat.preloaded_context(verify=True)
+    if context is None:
+        return False
+    arguments = _compat.tls_arguments(conn)
+    return bool(arguments["cert_file"]) and arguments["ssl_context"] is context
+
+
+def _run(conn: HTTPSConnection, info: ConnectionInfo, next_connect: Connect) -> None:
+    if is_stock(next_connect, "urllib3.connection"):
+        _connect_directly(conn, info, next_connect)
+    elif info.required_option:
+        _override_patch(conn, info, next_connect)
+    else:
+        _leave_to_patch(conn, info, next_connect)
 
 
 def _connect_directly(conn: HTTPSConnection, info: ConnectionInfo, stock_connect: Connect) -> None:
@@ -143,7 +161,7 @@ def _override_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect
         if info.connect_count == count:
             raise Uncacheable(_PATCHED)
     except ContextError as error:
-        _close_socket(conn)
+        _compat.close_socket(conn)
         _allow_or_raise(conn, info, error)
         raise
 
@@ -177,7 +195,7 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo) -> Iterator[Non
     except SharedContextError as error:
         if overrides.built is None:  # The owner's context is one from get_context.
             raise
-        _close_socket(conn)
+        _compat.close_socket(conn)
         raise Uncacheable("other code changes the connection's TLS") from error
     finally:
         _count_saved_load(conn, info, overrides.lookup)
@@ -197,8 +215,11 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
         _untag_if_files_changed(info)
     elif overrides.lookup.key is None:
         info.tag = request.tag.unmatchable()
-    else:  # A request's settings never name the system store.
-        content = overrides.lookup.key.content._replace(system_store=())
+    else:
+        loaded = overrides.lookup.key.content
+        content = loaded._replace(system_store=())  # A request's settings never name that.
+        if info.global_copy is not None:  # Nor what the global context holds.
+            content = request.tag.content._replace(identity=loaded.identity)
         info.tag = request.tag._replace(content=content)
     if overrides.built is not None:
         info.client_chain = overrides.built.client_chain
@@ -242,13 +263,6 @@ def _untag_if_files_changed(info: ConnectionInfo) -> None:
     request = info.request
     if request and any(signature(path) != file.signature for path, file in request.files.items()):
         info.tag = request.tag.unmatchable()
-
-
-def _close_socket(conn: HTTPSConnection) -> None:
-    """Not conn.close(), which would forget the tunnel."""
-    sock, conn.sock = conn.sock, None
-    if sock is not None:
-        sock.close()
 
 
 def _report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncacheable) -> None:

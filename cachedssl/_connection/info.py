@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Sequence
 
 from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
@@ -12,6 +12,9 @@ from .._tls.cache import ContextCache, default_cache
 from .._tls.files import Files, are_superseded
 from .._tls.settings import ContentKey, TLSSettings
 from .._tls.watch import NOTHING, Watch
+
+if TYPE_CHECKING:
+    from .global_context import Copy
 
 # The cert_file of a connection that has a ClientCert. It is no path, so if cachedssl is bypassed,
 # urllib3 fails instead of omitting the certificate.
@@ -58,6 +61,7 @@ class ConnectionInfo:
     watch: Watch = NOTHING
     client_chain: Sequence[bytes] = ()
     in_urlopen = False
+    global_copy: Copy | None = None  # While it has that in place of requests' global context.
     # One call of `connect` can pass several of our hooks, and only one of them decides.
     in_connect = False
     connect_count = 0
@@ -71,6 +75,8 @@ class ConnectionInfo:
         if self.request is None:
             return None
         expected = {**dict.fromkeys(_compat.TLS_ARGUMENTS), **self.request.arguments}
+        if self.global_copy is not None:
+            expected["ssl_context"] = self.global_copy
         return self.request if _compat.tls_arguments(conn) == expected else None
 
     def is_stale(self) -> bool:

@@ -275,6 +275,25 @@ def has_patched_get_conn(pool: HTTPSConnectionPool) -> bool:
     return module_of(original_class(pool)._get_conn) != "urllib3.connectionpool"  # type: ignore[attr-defined]
 
 
+def default_ca_certs() -> str | None:
+    """The `ca_certs` of a pool that was given none. Debian 11 and 12 make it the system's file."""
+    init = HTTPSConnectionPool.__init__
+    while hasattr(init, "__wrapped__"):
+        init = init.__wrapped__
+    code, defaults = _read(init, "__code__"), _read(init, "__defaults__")
+    if code is None or not defaults:
+        return None
+    optional = code.co_varnames[: code.co_argcount][-len(defaults) :]
+    default = defaults[optional.index("ca_certs")] if "ca_certs" in optional else None
+    return default if isinstance(default, str) else None
+
+
+def default_ca_certs_of(pool: HTTPSConnectionPool) -> str | None:
+    """That default, unless the pool's `ca_certs` has been replaced or cleared."""
+    path: str | None = vars(pool).get("ca_certs")
+    return path if path and path == default_ca_certs() else None
+
+
 def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
     """A TLS setting of the pool's that did not come from `verify` and `cert`."""
     settings = {**vars(pool), **pool.conn_kw}

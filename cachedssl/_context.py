@@ -9,14 +9,15 @@ from typing import Iterator
 
 import requests
 
-from . import _switch
+from . import _compat, _switch
 from ._compat import TLSEnvironment
 from ._connection.choose import Urllib3Builder, builder_for, require_shareable, stock_environment
 from ._diagnostics import events
 from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
 from ._install import cache_in_force, close_shared_connections
 from ._options import ExtraCA, Options, check_options
-from ._request.verify import Cert, Verify, settings_for
+from ._request.verify import Cert, Verify, settings_for, with_pool_default
+from ._tls import frozen
 from ._tls.cache import CacheInfo, ContextCache, default_cache
 from ._tls.settings import Configure, TLSSettings
 
@@ -67,10 +68,12 @@ def get_context(
         environment = environment._replace(alpn=environment.alpn or ("http/1.1",))
         builder = Urllib3Builder(environment, check_hostname=settings.verify_mode != ssl.CERT_NONE)
         try:
-            return options.cache._get(settings, builder, may_repair=True).built.context
+            context = options.cache._get(settings, builder, may_repair=True).built.context
         except Unshareable as reason:
             events.not_cached(reason, "get_context")
             return builder.build_uncached(settings, may_look_up=False).context
+    frozen.pass_over(context, _compat.default_ca_certs())
+    return context
 
 
 def warm_up(verify: Verify = True) -> None:
@@ -89,6 +92,7 @@ def warm_up(verify: Verify = True) -> None:
         try:
             settings, environment = _inputs(Options(cache), verify, None)
             require_shareable(environment)
+            settings = _as_in_a_pool(settings, verify)
             builder = builder_for(environment, settings.verify_mode, owner=None)
             if not settings.is_only_a_directory():  # Then there is nothing to load.
                 cache._get(settings, builder, may_repair=environment.is_standard)
@@ -102,11 +106,25 @@ def warm_up(verify: Verify = True) -> None:
 
 def _inputs(options: Options, verify: Verify, cert: Cert) -> tuple[TLSSettings, TLSEnvironment]:
     """What a connection of requests.get would ask the cache for."""
-    if verify is True or verify is None:
-        verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
     environment = stock_environment()
-    settings = settings_for(options, verify, cert)
+    settings = settings_for(options, _resolved(verify), cert)
     return settings.with_system_store(environment.has_system_store), environment
+
+
+def _as_in_a_pool(settings: TLSSettings, verify: Verify) -> TLSSettings:
+    """A request may also trust urllib3's default `ca_certs`."""
+    default = _compat.default_ca_certs()
+    if default is None or not os.path.exists(default):
+        return settings
+    preloaded = _compat.preloaded_context(_resolved(verify))
+    return with_pool_default(settings, settings.snapshots(), default, preloaded)
+
+
+def _resolved(verify: Verify) -> Verify:
+    """What a Session passes on to its adapter."""
+    if verify is True or verify is None:
+        return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
+    return verify
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from .._options import ClientCert, Options, Path
 from .._patches import Hook, full_name, is_stock, mix_in, module_of, original_class
 from .._switch import is_disabled
 from .._tls import renewal
-from .._tls.files import Snapshot
+from .._tls.files import Files, Snapshot
 from .._tls.settings import Identity, TLSSettings
 from . import queues
 from .pool import Pool, add_pending
@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 CertVerify = Callable[..., None]
 Verify = Union[bool, Path, None]
 Cert = Union[Path, Sequence[Optional[Path]], ClientCert, None]
+
+_LEAVE_TLS_ALONE = "Only an adapter that leaves TLS to verify= and cert= can share."
+_NO_DEFAULT_BUNDLE = Uncacheable("the default CA bundle is missing", "Name a bundle in verify=.")
 
 # Each requests.get has a new pool, and most often the settings of the one before.
 _newest: Callable[[], RequestTLS | None] = lambda: None  # noqa: E731  Later, a weak reference.
@@ -73,16 +76,16 @@ class RequestBinder:
             # Checked once per pool; `connect` handles later changes.
             if last is None or not is_stock(stock, "requests.adapters"):
                 self._require_ordinary(adapter, stock, conn, verify)
-            request = self._current_request(last, (type(adapter), conn.ConnectionCls), verify, cert)
+            request = self._current_request(last, type(adapter), conn, verify, cert)
             if request is not last:
                 _require_no_leftover_file(conn, request)
                 self._take_over(conn, request, adapter)
         except MissingFile as error:
-            if verify is not True or _compat.default_bundle():
+            if not self._may_leave_to_stock(error, conn, verify, cert):
                 raise OSError(str(error)) from None
-            self._step_aside("requests has no DEFAULT_CA_BUNDLE_PATH", adapter, conn, cert)
+            self._step_aside(_NO_DEFAULT_BUNDLE, adapter, conn, cert)
         except _ManagesTLS as reason:
-            self._step_aside(str(reason), adapter, conn, cert)
+            self._step_aside(Uncacheable(str(reason), _LEAVE_TLS_ALONE), adapter, conn, cert)
         else:
             add_pending(conn, request)
             return
@@ -118,8 +121,31 @@ class RequestBinder:
         if setting := _compat.adapter_setting(pool, _compat.preloaded_context(verify)):
             raise _ManagesTLS(f"the adapter sets {setting}")
 
+    def _may_leave_to_stock(
+        self, error: MissingFile, pool: HTTPSConnectionPool, verify: Verify, cert: Cert
+    ) -> bool:
+        """Whether the missing file is a library's default, so that the library says what follows.
+
+        Fedora's requests then trusts the system store, where others raise.
+        """
+        if verify is True and not _compat.default_bundle():
+            return True
+        if self.options.required_option(cert):
+            return False
+        if cert and _compat.preloaded_context(verify):  # Stock would put it in the global context.
+            return False
+        if verify is True and _bundle(verify) in error.paths:
+            return True
+        pool_default = _compat.default_ca_certs_of(pool)
+        return pool_default in error.paths and pool_default != _bundle(verify)
+
     def _current_request(
-        self, last: RequestTLS | None, classes: tuple[type, type], verify: Verify, cert: Cert
+        self,
+        last: RequestTLS | None,
+        adapter_class: type,
+        pool: HTTPSConnectionPool,
+        verify: Verify,
+        cert: Cert,
     ) -> RequestTLS:
         """What this request trusts and presents, given what its files hold now.
 
@@ -127,11 +153,12 @@ class RequestBinder:
         its files has changed. Without that condition, an open connection would outlive a rotation.
         """
         global _newest
-        adapter_class, connection_class = classes
         options, identity = self.options, _identity(cert)
         preloaded = _compat.preloaded_context(verify)
-        scope = (options.cache._store.generation, connection_class, os.getpid())
-        inputs = (_bundle(verify), preloaded, identity, adapter_class, self.module, options, scope)
+        pool_default = _compat.default_ca_certs_of(pool)
+        scope = (options.cache._store.generation, pool.ConnectionCls, os.getpid())
+        trust = (_bundle(verify), preloaded, pool_default)
+        inputs = (trust, identity, adapter_class, self.module, options, scope)
         last = last or _newest()
         if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
             return last
@@ -145,12 +172,18 @@ class RequestBinder:
         # Programs tune and replace that context, so install() keeps it. An identity never gets in.
         keeps_preloaded = preloaded and identity is None and self.module == Hook.__module__
         settings = settings_for(options, verify, cert)
-        request.settings = settings._replace(ca_paths=()) if keeps_preloaded else settings
-        files = request.files = options.cache._snapshots(request.settings)
+        if keeps_preloaded:
+            settings = settings._replace(ca_paths=())
+        files = options.cache._snapshots(settings)
+        if pool_default:
+            settings = with_pool_default(settings, files, pool_default, preloaded)
+            files = options.cache._snapshots(settings)
+        request.settings = settings
+        request.files = files
         cas = (*settings.ca_paths, *settings.extra_ca)
         request.ca_files = {path: file for path, file in files.items() if path in cas}
         request.tag = Tag(request.settings.key(files), *scope)
-        request.arguments = _arguments_for_urllib3(request)
+        request.arguments = _arguments_for_urllib3(request, pool_default)
         if keeps_preloaded:
             request.arguments["ssl_context"] = preloaded
         content = request.tag.content
@@ -172,18 +205,18 @@ class RequestBinder:
         ours._cachedssl_session = weakref.ref(adapter)
         queues.track(_compat.manager_of(adapter), ours)
 
-    def _step_aside(self, reason: str, adapter: HTTPAdapter, pool: object, cert: Cert) -> None:
-        self.require_no_option(cert, reason)
+    def _step_aside(self, why: Uncacheable, adapter: HTTPAdapter, pool: object, cert: Cert) -> None:
+        self.require_no_option(cert, str(why))
         if self.options.share_connections:
-            remedy = "Only an adapter that leaves TLS to verify= and cert= can share."
-            events.not_shared(Uncacheable(reason, remedy), type(adapter), getattr(pool, "host", ""))
+            events.not_shared(why, type(adapter), getattr(pool, "host", ""))
 
 
 def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) -> None:
     """Raise if the pool has a file that stock would go on using for this request.
 
     Stock's cert_verify overwrites only some of the pool's attributes. A client certificate or a CA
-    directory that an adapter has put there stays in effect, and ours would drop it.
+    directory that an adapter has put there stays in effect, and ours would drop it. urllib3's own
+    default is nobody's setting, and the request already has it wherever it applies.
     """
     on_pool = vars(pool)
     if on_pool.get("cert_file") and not request.arguments["cert_file"]:
@@ -192,7 +225,8 @@ def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) ->
         return
     for name in ("ca_certs", "ca_cert_dir"):
         is_replaced = request.arguments[name] and not request.preloaded
-        if on_pool.get(name) and not is_replaced:
+        is_nobodys = name == "ca_certs" and _compat.default_ca_certs_of(pool)
+        if on_pool.get(name) and not (is_replaced or is_nobodys):
             raise _ManagesTLS(f"the adapter sets {name}")
 
 
@@ -215,6 +249,26 @@ def settings_for(options: Options, verify: Verify, cert: Cert) -> TLSSettings:
     return TLSSettings(ssl.CERT_REQUIRED, (bundle,), options.extra_ca, identity, options.configure)
 
 
+def with_pool_default(
+    settings: TLSSettings, files: Files, default: str, preloaded: object
+) -> TLSSettings:
+    """Add urllib3's default `ca_certs` where stock's cert_verify would leave it on the pool.
+
+    It does so beside a directory, and beside the global context of requests 2.32.0 to 2.32.4.
+    """
+    if _is_swapped(preloaded):
+        return settings._replace(ca_paths=(default,))
+    has_directory = any(files[path].is_directory for path in settings.ca_paths)
+    if default in settings.ca_paths or not (has_directory or preloaded):
+        return settings
+    return settings._replace(ca_paths=(default, *settings.ca_paths))
+
+
+def _is_swapped(preloaded: object) -> bool:
+    """truststore swaps requests' global context for one that trusts the system store alone."""
+    return preloaded is not None and not _compat.is_shareable(type(preloaded))
+
+
 def _bundle(verify: Verify) -> str | None:
     if not verify:
         return None
@@ -234,16 +288,16 @@ def _identity(cert: Cert) -> Identity | None:
     return Identity(os.fsdecode(cert[0]), os.fsdecode(cert[1]) if cert[1] else None)
 
 
-def _arguments_for_urllib3(request: RequestTLS) -> dict[str, object]:
+def _arguments_for_urllib3(request: RequestTLS, pool_default: str | None) -> dict[str, object]:
     """What stock's cert_verify would have set, had it been the first to use the pool."""
     settings = request.settings
     arguments: dict[str, object] = dict.fromkeys(_compat.REQUEST_ARGUMENTS)
     arguments["cert_reqs"] = settings.verify_mode.name
-    # truststore swaps requests' global context for one that trusts the system store alone.
-    is_swapped = request.preloaded and not _compat.is_shareable(type(request.preloaded))
-    if settings.ca_paths and not is_swapped:
-        bundle = request.files[settings.ca_paths[0]]
+    if settings.ca_paths and not _is_swapped(request.preloaded):
+        bundle = request.files[settings.ca_paths[-1]]
         arguments["ca_cert_dir" if bundle.is_directory else "ca_certs"] = bundle.path
+    if pool_default in settings.ca_paths:
+        arguments["ca_certs"] = pool_default
     if identity := settings.identity:
         paths = (CLIENT_CERT, None) if identity.is_any_format else (identity.cert, identity.key)
         arguments["cert_file"], arguments["key_file"] = paths

@@ -29,6 +29,7 @@ class _Record:
         self.alpn = alpn
         self.calls: dict[str, list[object]] = {}  # The last arguments of each set_ method.
         self.cas: set[object] = set()  # The digests of files, and data, that add nothing.
+        self.unasked_file: str | None = None  # See `pass_over`.
 
     def is_repeat(self, method: str, arguments: list[object]) -> bool:
         # urllib3's own list stays accepted, so that one which configure= has set survives it.
@@ -38,6 +39,9 @@ class _Record:
 
     def holds(self, cafile: Any = None, capath: Any = None, cadata: Any = None) -> bool:
         """Whether the context was filled from this very content, so that a load adds nothing."""
+        # By identity: a caller who names the same path does ask for it, and must get an error.
+        if cafile is not None and cafile is self.unasked_file:
+            return (capath is None and cadata is None) or self.holds(None, capath, cadata)
         paths = [os.fsdecode(path) for path in (cafile, capath) if path is not None]
         offered: set[object] = {snapshot(path).digest for path in paths}
         if cadata is not None:
@@ -58,6 +62,14 @@ def freeze(context: ssl.SSLContext, content: ContentKey) -> None:
     record = vars(context)["_cachedssl"]
     record.cas = {*content.ca_paths, *content.extra_ca}
     record.is_frozen = True
+
+
+def pass_over(context: ssl.SSLContext, unasked_file: str | None) -> None:
+    """Have a frozen context ignore the load of a library's default file, and not raise.
+
+    Debian's urllib3 loads the system's file into any context, unless it is given other `ca_certs`.
+    """
+    vars(context)["_cachedssl"].unasked_file = unasked_file
 
 
 def is_ours(context: object) -> bool:

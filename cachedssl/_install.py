@@ -15,7 +15,7 @@ from ._connection.connect import connect
 from ._imports import PACKAGE
 from ._locking import lock
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, Options, check_options
-from ._patches import Function, Hook, bind, is_hook, module_of
+from ._patches import Function, Hook, bind, module_of
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import RequestBinder
@@ -133,13 +133,18 @@ def uninstall() -> None:
 
 
 def is_installed() -> bool:
-    """Whether install() is in force. It is not while another patch has displaced its hooks.
+    """Whether install() is in force. It is not once other code has taken its hooks away.
 
     Example::
 
         assert cachedssl.is_installed()
     """
-    if _current is None or not is_hook(getattr(_compat.adapter_class(), "cert_verify", None)):
+    cert_verify = getattr(_compat.adapter_class(), "cert_verify", None)
+    if _current is None or cert_verify is None:
+        return False
+    # A wrapper around a hook still calls it. The library's own method is back only if a patch
+    # from before install() has ended, and has restored what it found.
+    if module_of(cert_verify) == "requests.adapters":
         return False
     return module_of(getattr(HTTPSConnection, "connect", None)) != "urllib3.connection"
 

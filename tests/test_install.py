@@ -128,8 +128,9 @@ def test_a_later_patch_survives_uninstall(name, caches, monkeypatch):
     monkeypatch.setattr(HTTPAdapter, name, vars(HTTPAdapter)[name])
     cachedssl.install()
     with wrap(name) as theirs:
-        assert (cachedssl.is_installed(), caches()) == (name == "send", True)
+        assert (cachedssl.is_installed(), caches()) == (True, True)
         cachedssl.uninstall()
+        assert not cachedssl.is_installed()
         assert vars(HTTPAdapter)[name] is theirs
         assert not caches()
     assert (cachedssl.is_installed(), caches()) == (False, False)
@@ -144,6 +145,19 @@ def test_is_installed_follows_the_facts_when_an_earlier_patch_ends(name, caches)
     assert (cachedssl.is_installed(), caches()) == (name == "send", True)
     cachedssl.install()
     assert (cachedssl.is_installed(), caches()) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["function", "partialmethod", "autospec"])
+def test_is_installed_under_a_wrapper_that_does_not_say_what_it_wraps(kind, caches):
+    cachedssl.install()
+    inner = HTTPAdapter.cert_verify
+    arguments = {
+        "function": {"new": lambda *args: inner(*args)},
+        "partialmethod": {"new": functools.partialmethod(inner)},
+        "autospec": {"autospec": True, "side_effect": inner},
+    }
+    with mock.patch.object(HTTPAdapter, "cert_verify", **arguments[kind]):
+        assert (cachedssl.is_installed(), caches()) == (True, True)
 
 
 def test_a_request_in_flight_survives_both_calls(server, bundle):

@@ -19,7 +19,7 @@ from ._errors import Uncacheable, cannot_apply
 from ._imports import PACKAGE
 from ._install import binder_for, is_installed
 from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ClientCert, ExtraCA, Options, check_options
-from ._patches import defined_class, mix_in
+from ._patches import defined_class, mix_in, module_of, temporarily
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import Cert, Verify
@@ -188,6 +188,31 @@ def _proof(adapter: CachedSSLAdapter, cert: object) -> object:
     return adapter, cert if isinstance(cert, ClientCert) else None
 
 
+def _new_adapter(
+    spare: HTTPAdapter | None, pooling: tuple[Any, ...], **options: Any
+) -> CachedSSLAdapter:
+    """It takes over the pool manager of `spare`, the adapter that it replaces, if that saves work.
+
+    pip-system-certs 4 patches init_poolmanager to load the system store twice. requests' Session
+    has paid that for two adapters already, and ours would pay it for two more.
+    """
+    is_patched = _compat.has_patched_init_poolmanager()
+    if spare is None or not is_patched or "init_poolmanager" in vars(CachedSSLAdapter):
+        return CachedSSLAdapter(*pooling, **options)
+    adapter = CachedSSLAdapter.__new__(CachedSSLAdapter)
+
+    def init_poolmanager(*args: Any, **kwargs: Any) -> None:
+        if _compat.pool_sizes(adapter) != _compat.pool_sizes(spare):
+            CachedSSLAdapter.init_poolmanager(adapter, *args, **kwargs)
+            return
+        for name, value in vars(spare).items():  # The patch may have set more than `poolmanager`.
+            vars(adapter).setdefault(name, value)
+
+    with temporarily(adapter, {"init_poolmanager": init_poolmanager}):
+        CachedSSLAdapter.__init__(adapter, *pooling, **options)
+    return adapter
+
+
 class Session(_RequestsSession):
     """A requests.Session with a CachedSSLAdapter mounted. The keywords are the adapter's.
 
@@ -218,8 +243,9 @@ class Session(_RequestsSession):
     ) -> None:
         super().__init__()
         pooling = pool_connections, pool_maxsize, max_retries, pool_block
-        adapter = CachedSSLAdapter(
-            *pooling,
+        adapter = _new_adapter(
+            self._spare_adapter("https://"),
+            pooling,
             cache=cache,
             extra_ca=extra_ca,
             configure=configure,
@@ -230,8 +256,17 @@ class Session(_RequestsSession):
         )
         self.mount("https://", adapter)
         # Plain HTTP gets the pool sizes and retries too. Stock's adapter would refuse a ClientCert.
-        self.mount("http://", CachedSSLAdapter(*pooling, cache=cache))
+        self.mount("http://", _new_adapter(self._spare_adapter("http://"), pooling, cache=cache))
         self._cachedssl_given = () if configure is None else ("configure",)
+
+    def _spare_adapter(self, prefix: str) -> HTTPAdapter | None:
+        """The adapter that requests has just mounted, if no other code can have got hold of it."""
+        if module_of(super().__init__) != "requests.sessions":
+            return None
+        if module_of(self.mount) != "requests.sessions":
+            return None
+        adapter = self.adapters.get(prefix)
+        return adapter if type(adapter) is HTTPAdapter else None
 
     def get_adapter(self, url: str) -> requests.adapters.BaseAdapter:
         """`configure` may narrow trust, so an adapter that is mounted later must have its own.

@@ -344,6 +344,19 @@ def own_pool_getter(adapter: HTTPAdapter) -> str | None:
     return None if module_of(_read(adapter, name)) == "requests.adapters" else name
 
 
+def has_patched_init_poolmanager() -> bool:
+    return module_of(_read(adapter_class(), "init_poolmanager")) != "requests.adapters"
+
+
+def pool_sizes(adapter: HTTPAdapter) -> list[object]:
+    """What HTTPAdapter.__init__ passes to init_poolmanager."""
+    return [_read(adapter, name) for name in ("_pool_connections", "_pool_maxsize", "_pool_block")]
+
+
+def supplied_context(pool: object) -> object:
+    return (_read(pool, "conn_kw") or {}).get("ssl_context")
+
+
 def manager_of(adapter: object) -> object:
     return _read(adapter, "poolmanager")  # A subclass need not make one.
 

@@ -46,6 +46,7 @@ class Report(SimpleNamespace):
     not_isolated: tuple[str, ...] = ()
     forks = 0
     _has_connected = False
+    _foreign_tls = ""
 
     def __str__(self) -> str:
         lines = [counts.headline(vars(self)), *self._findings()]
@@ -74,10 +75,15 @@ class Report(SimpleNamespace):
         for path in self.repaired:
             yield f"{path} was repaired in memory. {counts.WHY_REPAIRED}"
         for client in self.not_isolated:
-            yield f"No isolation for {client}: it is cached, but connections outlive file changes."
+            yield f"No isolation for {client}: its connections outlive file changes."
         if self.not_covered:
-            remedy = "Each new client loads its CAs. Use other_clients=True or --other-clients."
-            yield f"Imported but not covered: {', '.join(self.not_covered)}. {remedy}"
+            remedy = "Use other_clients=True or --other-clients."
+            if self._foreign_tls:
+                remedy = (
+                    f"cachedssl cannot cover them: {self._foreign_tls} has replaced SSLContext."
+                )
+            names = ", ".join(self.not_covered)
+            yield f"Imported but not covered: {names}. Each new client loads its CAs. {remedy}"
         if self.forks:
             forked = f"This process forked {many(self.forks, 'time')}"
             yield f"{forked}, and the children's work is not counted here. --verbose shows it."
@@ -96,9 +102,10 @@ def report() -> Report:
         result.bypassed = {why: Bypass(**vars(each)) for why, each in list(counts.bypasses.items())}
         result.repaired, result.not_isolated = tuple(counts.repaired), tuple(counts.not_isolated)
         result._has_connected = bool(counts.totals["connections"])
-        repeat = Repeat(count=counts.totals["repeats"], remedy=counts.AVOID_REPEATS)
+        repeat = Repeat(count=counts.totals["repeats"], remedy=counts.how_to_avoid_repeats())
     # Two contexts for one bundle are no pattern yet.
     result.repeated = {counts.WHY_REPEATED: repeat} if repeat.count > 1 else {}
     uncovered = () if _switch.covers_other_clients else ("botocore", "httpx", "httpx2")
     result.not_covered = tuple(filter(sys.modules.get, uncovered))
+    result._foreign_tls = counts.foreign_tls()
     return result

@@ -12,6 +12,7 @@ from typing import Callable
 
 from .._imports import PACKAGE
 from .._locking import at_fork, is_holding_a_lock, lock
+from .._patches import STANDARD_CONTEXTS
 
 MAX_ENTRIES = 64
 ENLARGE_IT = "Give --cache-size or ContextCache(maxsize=...) room for every bundle and certificate."
@@ -47,6 +48,18 @@ def headline(figures: dict[str, float]) -> str:
     loads, saved, seconds = figures["loads"], figures["loads_saved"], figures["seconds_saved"]
     estimate = f"an estimated {seconds:.2f} s of CPU"
     return f"cachedssl: {many(loads, 'CA load')}, {saved:,} saved ({estimate})"
+
+
+def foreign_tls() -> str:
+    """The module whose SSLContext rules out other_clients, such as eventlet's. Empty if none."""
+    context_class = getattr(sys.modules.get("ssl"), "SSLContext", None)
+    if context_class is None or context_class.__module__ in STANDARD_CONTEXTS:
+        return ""
+    return str(context_class.__module__)
+
+
+def how_to_avoid_repeats() -> str:
+    return "Keep one. --trace-loads finds the line." if foreign_tls() else AVOID_REPEATS
 
 
 def many(count: float, noun: str) -> str:

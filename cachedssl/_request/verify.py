@@ -19,7 +19,7 @@ from .._errors import MissingFile, Uncacheable, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
 from .._patches import Hook, full_name, is_stock, mix_in, module_of, original_class
 from .._switch import is_disabled
-from .._tls import renewal
+from .._tls import frozen, renewal
 from .._tls.files import Files, Snapshot
 from .._tls.settings import Identity, TLSSettings
 from . import queues
@@ -86,6 +86,7 @@ class RequestBinder:
             self._step_aside(_NO_DEFAULT_BUNDLE, adapter, conn, cert)
         except _ManagesTLS as reason:
             self._step_aside(Uncacheable(str(reason), _LEAVE_TLS_ALONE), adapter, conn, cert)
+            _report_context_from_patch(adapter, conn)
         else:
             add_pending(conn, request)
             return
@@ -228,6 +229,18 @@ def _require_no_leftover_file(pool: HTTPSConnectionPool, request: RequestTLS) ->
         is_nobodys = name == "ca_certs" and _compat.default_ca_certs_of(pool)
         if on_pool.get(name) and not (is_replaced or is_nobodys):
             raise _ManagesTLS(f"the adapter sets {name}")
+
+
+def _report_context_from_patch(adapter: HTTPAdapter, pool: object) -> None:
+    """pip-system-certs 4 fills a context for every adapter, before cachedssl can take part."""
+    if not _compat.has_patched_init_poolmanager():
+        return
+    context = _compat.supplied_context(pool)
+    if context is None or frozen.is_ours(context) or context is _compat.preloaded_context(True):
+        return
+    reason = "the CAs in the ssl_context that a patch of HTTPAdapter.init_poolmanager supplies"
+    remedy = "Reuse one Session, or remove that patch (pip-system-certs has one) and name a bundle."
+    events.not_cached(Uncacheable(reason, remedy), type(adapter), getattr(pool, "host", ""))
 
 
 def _call_stock(stock: CertVerify, pool: object, url: str, verify: Verify, cert: Cert) -> None:

@@ -164,3 +164,28 @@ def test_under_pyopenssl_an_option_raises_before_anything_is_sent(script, server
         """,
     )
     assert server.log == []
+
+
+@pytest.mark.parametrize("stack", ["eventlet", "truststore", "gevent"])
+def test_the_report_advises_other_clients_only_where_that_saves_loads(stack, script):
+    result = script(
+        {**INJECT, "gevent": "from gevent import monkey; monkey.patch_all()"}[stack],
+        """
+        import cachedssl
+        from botocore.awsrequest import AWSRequest
+        from botocore.httpsession import URLLib3Session
+
+        def use_three_clients():
+            for _ in range(3):
+                assert URLLib3Session(verify=CA).send(AWSRequest("GET", URL).prepare()).content
+
+        with cachedssl.install():
+            use_three_clients()
+            report = cachedssl.report()
+        with cachedssl.install(other_clients=True):
+            use_three_clients()
+        assert "botocore" in report.not_covered
+        print("other_clients" in str(report), cachedssl.report().loads_saved > report.loads_saved)
+        """,
+    )
+    assert result.stdout == ("True True\n" if stack == "gevent" else "False False\n")

@@ -6,6 +6,7 @@ The patches are imitated, so that these tests run on every stack.
 import functools
 import inspect
 import os
+import ssl
 import types
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from .support import (
     in_manager,
     mounted,
     needs_https_proxies,
+    needs_posix,
     outcome,
     pem,
     rename,
@@ -32,6 +34,9 @@ from .support import (
 )
 
 HAS_GLOBAL_CONTEXT = hasattr(requests.adapters, "_preloaded_ssl_context")
+needs_global_context = pytest.mark.skipif(
+    not HAS_GLOBAL_CONTEXT, reason="needs requests 2.32.0 to .4"
+)
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +191,24 @@ def test_a_proxy_is_checked_against_debians_file_too(
     assert both(reached) == [True, True, False]
 
 
+@needs_posix
+@needs_global_context
+def test_debians_file_counts_beside_a_swapped_global_context(
+    debian, default_bundle, both, servers, other_bundle, monkeypatch
+):
+    """truststore swaps it for one that trusts the system store."""
+    monkeypatch.setenv("SSL_CERT_FILE", other_bundle)
+    monkeypatch.setattr(urllib3.util.ssl_, "SSLContext", type("Other", (ssl.SSLContext,), {}))
+
+    def with_a_new_global_context(session):
+        context = urllib3.util.ssl_.create_urllib3_context()
+        context.load_default_certs()
+        monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", context)
+        return verdicts(session, servers)
+
+    assert both(with_a_new_global_context) == [False, True, True]
+
+
 @stock_fails_to_load
 def test_without_debians_file_the_error_is_stocks(debian, both, server, ca, bundle, hashed):
     os.remove(debian)
@@ -281,7 +304,7 @@ def test_elsewhere_a_missing_bundle_does_not_mean_the_system_store(no_bundle, bo
     assert found.startswith("SSLError" if HAS_GLOBAL_CONTEXT else "OSError: Could not find")
 
 
-@pytest.mark.skipif(not HAS_GLOBAL_CONTEXT, reason="needs requests 2.32.0 to .4")
+@needs_global_context
 def test_a_missing_bundle_puts_no_identity_in_the_global_context(
     default_bundle, no_bundle, session, server, identity
 ):

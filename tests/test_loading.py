@@ -16,6 +16,7 @@ import urllib3
 import cachedssl
 
 from .support import (
+    REQUESTS,
     URLLIB3,
     collect_garbage,
     mounted,
@@ -124,7 +125,10 @@ def test_every_form_of_a_bundle_is_cached(
         with cachedssl.Session() as session:
             assert trusts(session, server.url, verify=verify)
             assert not trusts(session, other_server.url, verify=verify)
-    assert loads == [path]
+    # Debian's urllib3 adds its own file to the global context of requests 2.32.0 to 2.32.4.
+    debians = urllib3.HTTPSConnectionPool("localhost").ca_certs
+    has_both = debians and form == "default" and (2, 32) <= REQUESTS < (2, 32, 5)
+    assert loads == ([debians, path] if has_both else [path])
 
 
 def test_verify_true_means_certifi(session, server, loads):

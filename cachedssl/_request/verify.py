@@ -33,7 +33,10 @@ Verify = Union[bool, Path, None]
 Cert = Union[Path, Sequence[Optional[Path]], ClientCert, None]
 
 _LEAVE_TLS_ALONE = "Only an adapter that leaves TLS to verify= and cert= can share."
-_NO_DEFAULT_BUNDLE = Uncacheable("the default CA bundle is missing", "Name a bundle in verify=.")
+_NO_DEFAULT_BUNDLE = Uncacheable(
+    "requests' DEFAULT_CA_BUNDLE_PATH or urllib3's default ca_certs names no file",
+    "Name a bundle in verify=.",
+)
 
 # Each requests.get has a new pool, and most often the settings of the one before.
 _newest: Callable[[], RequestTLS | None] = lambda: None  # noqa: E731  Later, a weak reference.
@@ -171,7 +174,10 @@ class RequestBinder:
         request.required_option = options.required_option(cert)
         request.preloaded = preloaded
         # Programs tune and replace that context, so install() keeps it. An identity never gets in.
-        keeps_preloaded = preloaded and identity is None and self.module == Hook.__module__
+        wants_preloaded = self.module == Hook.__module__
+        if pool_default and _is_swapped(preloaded) and not request.required_option:
+            wants_preloaded = True  # A context of urllib3's gets that file or the store, not both.
+        keeps_preloaded = preloaded and identity is None and wants_preloaded
         settings = settings_for(options, verify, cert)
         if keeps_preloaded:
             settings = settings._replace(ca_paths=())

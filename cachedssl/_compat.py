@@ -253,6 +253,14 @@ def forget_openssl_error() -> None:
         library.ERR_clear_error()
 
 
+def close_socket(conn: HTTPSConnection) -> None:
+    """Not conn.close(), which would forget the tunnel."""
+    sock = conn.sock
+    conn.sock = None
+    if sock is not None:
+        sock.close()
+
+
 def close_unused(conn: HTTPSConnection) -> None:
     """Close a connection, but not its last response, which another thread may be closing too."""
     forget_last_response(conn)

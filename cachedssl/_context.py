@@ -94,7 +94,7 @@ def warm_up(verify: Verify = True) -> None:
             require_shareable(environment)
             settings = _as_in_a_pool(settings, verify)
             builder = builder_for(environment, settings.verify_mode, owner=None)
-            if not settings.is_only_a_directory():  # Then there is nothing to load.
+            if not settings.has_nothing_to_save():  # Then there is nothing to load.
                 cache._get(settings, builder, may_repair=environment.is_standard)
         except Uncacheable as reason:
             events.not_cached(reason, "warm_up")

@@ -80,11 +80,11 @@ def trusted_pem(ca, *, for_servers):
     return block("TRUSTED CERTIFICATE", der(ca) + b"\x30\x0c" + uses)
 
 
-def crl_pem(ca, *revoked):
+def crl_pem(ca, *revoked, age=1):
     now = datetime.datetime.now(datetime.timezone.utc)
     day = datetime.timedelta(days=1)
     builder = x509.CertificateRevocationListBuilder(
-        x509.load_pem_x509_certificate(pem(ca)).subject, now - day, now + day
+        x509.load_pem_x509_certificate(pem(ca)).subject, now - age * day, now + day
     )
     for leaf in revoked:
         serial = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes()).serial_number

@@ -93,7 +93,7 @@ def test_a_system_directory_that_is_named_during_the_load_is_not_kept(
     def is_trusted():
         if client == "http.client":
             return is_success(verdict(HTTPClient(other_server).get))
-        with urllib3.PoolManager() as manager:
+        with urllib3.PoolManager(ca_certs=None) as manager:
             return by_hand(manager.connection_from_url(other_server.url)) != "refused"
 
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
@@ -160,7 +160,7 @@ def test_a_uri_as_the_system_directory_is_not_cached(server, bundle, monkeypatch
     """OpenSSL 3 would read it during handshakes, and we cannot watch it."""
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
     monkeypatch.setenv("SSL_CERT_DIR", "file:certs")
-    with cachedssl.install(), urllib3.PoolManager() as manager:
+    with cachedssl.install(), urllib3.PoolManager(ca_certs=None) as manager:
         assert by_hand(manager.connection_from_url(server.url)) is None
     assert cachedssl.cache_info().currsize == 0
 

@@ -36,6 +36,9 @@ from .support import (
     unverified,
 )
 
+# On Debian 11 and 12, a request trusts this file beside a directory.
+DEFAULT_CA_CERTS = urllib3.HTTPSConnectionPool("localhost").ca_certs
+
 
 BROKEN = b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 
@@ -91,8 +94,9 @@ def test_subjects_are_hashed_as_openssl_does():
         assert entry_stem(ssl.PEM_cert_to_DER_cert(entry.read_text().strip())) == entry.name[:-1]
 
 
-def with_urllib3(url, **arguments):
-    with urllib3.PoolManager(retries=False, **{"ca_certs": None, **arguments}) as manager:
+def with_urllib3(url, ca_certs=None, **arguments):
+    """Debian's urllib3 has a default for `ca_certs`, which None turns off."""
+    with urllib3.PoolManager(retries=False, ca_certs=ca_certs, **arguments) as manager:
         return outcome(manager.request, "GET", url) != "SSLError"
 
 
@@ -235,7 +239,9 @@ def test_a_shared_context_holds_the_entries_from_the_start_and_reads_no_more(
 
 
 @pytest.mark.parametrize("way", OUR_WAYS)
-def test_a_broken_block_hides_the_ca_after_it(way, store, server, other_server, ca, other_ca, write):
+def test_a_broken_block_hides_the_ca_after_it(
+    way, store, server, other_server, ca, other_ca, write
+):
     write(BROKEN + pem(ca), f"certs/{hashed_name(ca)}")
     write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
     assert [WAYS[way](each.url, store) for each in (server, other_server)] == [False, True]
@@ -279,7 +285,7 @@ def test_a_crl_of_over_16_mib_is_obeyed(way, serve, server, ca, leaf, other_bund
         return with_urllib3(url, ssl_context=cachedssl.get_context(directory, configure=check_crl))
 
     directory, stem = hashed(ca), hashed_name(ca)[:-1]
-    Path(directory, f"{stem}r0").write_bytes(crl_pem(ca, days_old=2))
+    Path(directory, f"{stem}r0").write_bytes(crl_pem(ca, age=2))
     Path(directory, f"{stem}r1").write_bytes(crl_pem(ca, leaf) + (b"#" * 79 + b"\n") * 220_000)
     assert not is_trusted(server.url)
     assert is_trusted(serve(ca.issue_cert("localhost")).url)
@@ -376,7 +382,7 @@ def test_a_warm_session_does_not_look_at_the_entries(session, server, ca, hashed
         patch.setattr(os, "listdir", record(os.listdir))
         patch.setattr(_files, "status_of", record(_files.status_of))
         assert trusts(session, server.url, verify=directory)
-    assert paths == [directory]
+    assert paths == ([DEFAULT_CA_CERTS, directory] if DEFAULT_CA_CERTS else [directory])
 
 
 @needs_posix
@@ -421,7 +427,7 @@ def test_a_crl_in_a_directory_is_used_and_watched(
     crl = Path(directory, hashed_name(ca).replace(".0", ".r0"))
     crl.write_bytes(crl_pem(ca))
     assert is_trusted()
-    assert cachedssl.cache_info().currsize == as_extra_ca
+    assert cachedssl.cache_info().currsize == bool(as_extra_ca or DEFAULT_CA_CERTS)
     crl.write_bytes(crl_pem(ca, leaf))
     assert not is_trusted()
 
@@ -452,7 +458,8 @@ def test_a_dangling_link_is_passed_over(way, store, server, other_server, ca, wr
     os.symlink("gone.pem", Path(store.directory, "00000000.0"))
     cachedssl.install(other_clients=True)
     assert [WAYS[way](each.url, store) for each in (server, other_server)] == [True, False]
-    assert cachedssl.cache_info().currsize == (way not in ("verify", "ca_cert_dir"))
+    has_no_file = way == "ca_cert_dir" or (way == "verify" and not DEFAULT_CA_CERTS)
+    assert cachedssl.cache_info().currsize == (not has_no_file)
 
 
 THREADED_START = """

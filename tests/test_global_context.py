@@ -54,7 +54,8 @@ def test_it_decides_with_no_load_of_ours(
     assert verdicts() == [True, False, False]
     replace(other_bundle)
     assert verdicts() == [False, False, True]
-    assert (loads, cachedssl.cache_info().misses) == ([], 0)
+    debians = urllib3.HTTPSConnectionPool("localhost").ca_certs  # Its urllib3 loads that file.
+    assert (set(loads) - {debians}, cachedssl.cache_info().misses) == (set(), 0)
 
 
 @pytest.mark.parametrize("adapter", ["plain", "with a setting", "with a cert_verify"])
@@ -124,7 +125,9 @@ def test_a_request_with_a_client_certificate_gets_its_verdicts(
     own, old_leaf, alice = self_signed(), ca.issue_cert("localhost"), identity("alice")
     old = serve(old_leaf, maximum_version=ssl.TLSVersion.TLSv1_2)
     urls = [each.url for each in (server, old, serve(own), other_server)]
-    adapter = in_manager(HTTPAdapter, assert_hostname="localhost") if way == "adapter" else HTTPAdapter
+    adapter = (
+        in_manager(HTTPAdapter, assert_hostname="localhost") if way == "adapter" else HTTPAdapter
+    )
     monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", write(pem(ca), "wide.pem"))
     tune()
     plain = ["SSLError" if client(url, alice) == "SSLError" else "alice" for url in urls]

@@ -27,6 +27,7 @@ needs_urllib3_2 = pytest.mark.skipif(URLLIB3 < (2, 0), reason="needs urllib3 2")
 
 def visit(url, proxy=None, **arguments):
     """What the server saw, or the type of the failure."""
+    arguments.setdefault("ca_certs", None)  # Debian's urllib3 has a default.
     make = urllib3.PoolManager if proxy is None else lambda **a: urllib3.ProxyManager(proxy, **a)
     with make(retries=False, **arguments) as manager:
         try:
@@ -143,7 +144,7 @@ def test_new_connections_see_a_rotation_and_open_ones_stay(
     is_system_store, server, bundle, other_ca, monkeypatch
 ):
     monkeypatch.setenv("SSL_CERT_FILE", bundle)
-    arguments = {} if is_system_store else {"ca_certs": bundle}
+    arguments = {"ca_certs": None if is_system_store else bundle}
     cachedssl.install()
     with urllib3.PoolManager(retries=False, **arguments) as manager:
         manager.request("GET", server.url)

@@ -23,6 +23,7 @@ def test_warm_up_loads_in_the_cache_in_force(server, other_server, bundle, loads
 
     for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
         monkeypatch.setenv(name, bundle)
+    monkeypatch.setenv("SSL_CERT_DIR", "")
     cache = cachedssl.ContextCache()
     cachedssl.install(cache=cache, other_clients=True)
     cachedssl.warm_up()

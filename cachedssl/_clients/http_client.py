@@ -73,7 +73,7 @@ def _alpn(http_version: int) -> tuple[str, ...]:
 def _context(module: Any, alpn: tuple[str, ...], owner: type, identity: Identity | None) -> object:
     """None if there is no load to save."""
     settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
-    if settings.is_only_a_directory():
+    if settings.has_nothing_to_save():
         events.nothing_to_save()
         return None
     create = seams.default_context_factory(module.ssl)

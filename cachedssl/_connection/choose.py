@@ -29,7 +29,7 @@ from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
 
 if TYPE_CHECKING:
-    from .global_context import Copy
+    from .global_copy import Copy
 
 
 class ConnectOverrides(NamedTuple):
@@ -52,7 +52,8 @@ def choose(conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
     request = info.request_as_asked(conn)
     if request is None and info.required_option:
         raise Uncacheable("other code changes the connection's TLS")
-    if info.global_copy is not None and conn.ssl_context is info.global_copy:
+    context: object = conn.ssl_context
+    if info.global_copy is not None and context is info.global_copy:
         overrides = chooser.for_global_copy(info.global_copy, request)
     elif request is not None:
         overrides = chooser.for_request(request)
@@ -130,7 +131,9 @@ class _Chooser:
             return stand_ins.checking_name(stand_in, self._conn.host)
         return stand_in
 
-    def _load(self, settings: TLSSettings, owner: object, has_own_cas: bool = False) -> ConnectOverrides:
+    def _load(
+        self, settings: TLSSettings, owner: object, has_own_cas: bool = False
+    ) -> ConnectOverrides:
         builder = builder_for(self._environment, settings.verify_mode, owner)
         lookup = None
         environment: TLSEnvironment | None = self._environment
@@ -138,7 +141,7 @@ class _Chooser:
             require_shareable(self._environment)
             if not has_own_cas:
                 settings = settings.with_system_store(self._environment.has_system_store)
-            if settings.is_only_a_directory():  # OpenSSL's own look-up reads just the CA it needs.
+            if settings.has_nothing_to_save():  # OpenSSL's own look-up reads just the CA it needs.
                 require_readable(settings, settings.snapshots())
                 require_unpatched(builder.context_class)
                 built = builder.build_uncached(settings, may_look_up=True)
@@ -157,6 +160,8 @@ class _Chooser:
     def _would_stock_lose_something(self, request: RequestTLS) -> bool:
         """If so, we still build a context that cannot be shared, for this connection alone."""
         if request.required_option:
+            return True
+        if request.preloaded and len(request.settings.ca_paths) > 1:  # `ca_certs` names only one.
             return True
         return self._may_repair and any(map(needs_repair, map(snapshot, request.settings.ca_paths)))
 
@@ -241,7 +246,7 @@ class Urllib3Builder(NamedTuple):
         store = TrustStore(context, may_look_up)
         built = fill(store, settings, settings.snapshots(), may_repair=True)
         context.check_hostname = self.check_hostname
-        is_light = may_look_up and settings.is_only_a_directory()
+        is_light = may_look_up and settings.has_nothing_to_save()
         events.cas_loaded(built.cas, is_made=settings.has_cas and not is_light)
         return built
 

@@ -211,15 +211,12 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     request = info.request_as_asked(conn)
     if request is None:
         return
-    if overrides.lookup is None:
+    if overrides.lookup is None or info.global_copy is not None:  # No key has just its settings.
         _untag_if_files_changed(info)
     elif overrides.lookup.key is None:
         info.tag = request.tag.unmatchable()
-    else:
-        loaded = overrides.lookup.key.content
-        content = loaded._replace(system_store=())  # A request's settings never name that.
-        if info.global_copy is not None:  # Nor what the global context holds.
-            content = request.tag.content._replace(identity=loaded.identity)
+    else:  # A request's settings never name the system store.
+        content = overrides.lookup.key.content._replace(system_store=())
         info.tag = request.tag._replace(content=content)
     if overrides.built is not None:
         info.client_chain = overrides.built.client_chain

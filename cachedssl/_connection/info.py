@@ -14,7 +14,7 @@ from .._tls.settings import ContentKey, TLSSettings
 from .._tls.watch import NOTHING, Watch
 
 if TYPE_CHECKING:
-    from .global_context import Copy
+    from .global_copy import Copy
 
 # The cert_file of a connection that has a ClientCert. It is no path, so if cachedssl is bypassed,
 # urllib3 fails instead of omitting the certificate.

@@ -79,7 +79,7 @@ def first_use(material: object) -> None:
         remember(_loaded, hash(material), None, counts.MAX_ENTRIES)
     counts.add(repeats=is_repeat)
     if is_repeat and counts.totals["repeats"] >= _TIMES_BEFORE_WARNING:
-        advice = f"{counts.WHY_REPEATED}. {counts.AVOID_REPEATS}"
+        advice = f"{counts.WHY_REPEATED}. {counts.how_to_avoid_repeats()}"
         warn(f"The same CAs are loaded again and again: {advice}")
 
 

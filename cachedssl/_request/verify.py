@@ -173,11 +173,11 @@ class RequestBinder:
         request.options = options
         request.required_option = options.required_option(cert)
         request.preloaded = preloaded
-        # Programs tune and replace that context, so install() keeps it. An identity never gets in.
+        # Programs tune and replace that context, so install() keeps it.
         wants_preloaded = self.module == Hook.__module__
         if pool_default and _is_swapped(preloaded) and not request.required_option:
             wants_preloaded = True  # A context of urllib3's gets that file or the store, not both.
-        keeps_preloaded = preloaded and identity is None and wants_preloaded
+        keeps_preloaded = preloaded and wants_preloaded
         settings = settings_for(options, verify, cert)
         if keeps_preloaded:
             settings = settings._replace(ca_paths=())

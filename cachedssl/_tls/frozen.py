@@ -92,7 +92,7 @@ def _read_only_class(base: Any) -> type[ssl.SSLContext]:
     members: dict[str, object] = {"__slots__": (), "__module__": __name__}
     members.update(__setattr__=set_attribute, __delattr__=delete_attribute)
     for name in dir(base):
-        if name.lstrip("_").startswith(("load_", "set_")):
+        if name.lstrip("_").startswith(("load_", "set_")) and callable(getattr(base, name)):
             members[name] = _guard(base, name)
     if not ssl.HAS_NEVER_CHECK_COMMON_NAME:
         # Here it is always true. urllib3 2 obeys that in a supplied context, but not in its own.

@@ -81,7 +81,7 @@ class TLSSettings(NamedTuple):
             raise Uncacheable("Windows' certificate store cannot be watched", "Name a CA bundle.")
         return self._replace(system_store=system_store.locate())
 
-    def is_only_a_directory(self) -> bool:
+    def has_nothing_to_save(self) -> bool:
         """Whether a context for these costs next to nothing, having no big bundle to parse."""
         if self.extra_ca or self.ca_data:
             return False

@@ -91,7 +91,7 @@ def warm_up(verify: Verify = True) -> None:
     with _as_requests_raises():
         try:
             settings, environment = _inputs(Options(cache), verify, None)
-            require_shareable(environment)
+            require_shareable(environment.context_class)
             settings = _as_in_a_pool(settings, verify)
             builder = builder_for(environment, settings.verify_mode, owner=None)
             if not settings.has_nothing_to_save():  # Then there is nothing to load.

@@ -121,6 +121,22 @@ def test_a_temporary_file_is_no_change(kind, server, other_server, ca, client_ca
     assert len(calls) == 1
 
 
+def test_an_unshareable_configure_with_a_temporary_file_is_called_once_for_a_connection(
+    server, other_server, bundle, client_ca, write
+):
+    def configure(context):
+        calls.append(write(pem(client_ca)))
+        context.load_verify_locations(calls[-1])
+        os.remove(calls[-1])
+        ssl.SSLContext.load_verify_locations(context, bundle)
+
+    calls, verify = [], write(pem(client_ca))
+    for each in (server, other_server) * 2:
+        with cachedssl.Session(configure=configure) as session:
+            assert trusts(session, each.url, verify=verify) is (each is server)
+    assert len(calls) == 1 + 4
+
+
 def test_a_load_through_the_class_is_not_kept(server, bundle, other_bundle, other_ca):
     def is_trusted():
         with cachedssl.Session(configure=configure) as session:

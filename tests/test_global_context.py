@@ -17,12 +17,15 @@ from .support import (
     outcome,
     pem,
     self_signed,
+    trusted_pem,
     trusts,
 )
 
 pytestmark = pytest.mark.skipif(
     not hasattr(requests.adapters, "_preloaded_ssl_context"), reason="needs requests 2.32.0 to .4"
 )
+
+TLS_1_2 = ssl.TLSVersion.TLSv1_2
 
 
 @pytest.fixture
@@ -88,10 +91,32 @@ class Pinned(ssl.SSLContext):
 
 @pytest.mark.parametrize("way", ["install", "shared", "ClientCert", "patched connect", "adapter"])
 @pytest.mark.parametrize(
-    "tuning", ["CAs", "version", "ciphers", "directory", "self-signed", "CRL", "subclass", "method"]
+    "tuning",
+    [
+        "CAs",
+        "version",
+        "ciphers",
+        "directory",
+        "self-signed",
+        "CRL",
+        "distrust",
+        "subclass",
+        "method",
+    ],
 )
 def test_a_request_with_a_client_certificate_gets_its_verdicts(
-    tuning, way, serve, server, other_server, ca, bundle, write, hashed, identity, monkeypatch
+    tuning,
+    way,
+    serve,
+    server,
+    other_server,
+    ca,
+    other_ca,
+    bundle,
+    write,
+    hashed,
+    identity,
+    monkeypatch,
 ):
     def tune():
         context = urllib3.util.ssl_.create_urllib3_context()
@@ -108,6 +133,8 @@ def test_a_request_with_a_client_certificate_gets_its_verdicts(
         elif tuning == "CRL":
             context.load_verify_locations(write(crl_pem(ca, old_leaf)))
             context.verify_flags = ssl.VERIFY_CRL_CHECK_LEAF
+        elif tuning == "distrust":
+            context.load_verify_locations(write(trusted_pem(other_ca, for_servers=False)))
         elif tuning == "subclass":
             context.__class__ = Pinned
             context.port = server.port
@@ -143,12 +170,13 @@ def test_a_request_with_a_client_certificate_gets_its_verdicts(
 
 
 def test_the_copy_is_loaded_once_and_follows_later_tuning(
-    replace, server, serve, other_server, bundle, other_bundle, identity
+    replace, server, serve, other_server, bundle, other_bundle, identity, monkeypatch
 ):
     def verdicts():
         return [trusts(requests, each.url, cert=alice) for each in (server, old, other_server)]
 
     context, alice = replace(bundle), identity("alice")
+    monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", bundle)
     old = serve(maximum_version=ssl.TLSVersion.TLSv1_2)
     cachedssl.install()
     with requests.Session() as session:
@@ -158,6 +186,34 @@ def test_the_copy_is_loaded_once_and_follows_later_tuning(
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.load_verify_locations(other_bundle)
     assert verdicts() == [True, False, True]
+
+
+def test_an_untouched_global_context_keeps_what_python_cannot_list(
+    replace, serve, ca, write, identity, monkeypatch
+):
+    own, strict = self_signed(), {"maximum_version": TLS_1_2, "verify_mode": ssl.CERT_REQUIRED}
+    bundle = write(own.cert_chain_pems[0].bytes() + trusted_pem(ca, for_servers=False))
+    monkeypatch.setattr(requests.adapters, "DEFAULT_CA_BUNDLE_PATH", bundle)
+    replace(bundle)
+    cachedssl.install()
+    assert trusts(requests, serve(own, **strict).url, cert=identity("alice"))
+    assert not trusts(requests, serve(**strict).url, cert=identity("alice"))
+
+
+def test_a_check_that_cannot_be_run_is_not_skipped(replace, serve, server, bundle, identity):
+    class Refusing(ssl.SSLContext):
+        def wrap_socket(self, sock, **arguments):
+            wrapped = super().wrap_socket(sock, **arguments)
+            if wrapped.version() == "TLSv1.2":
+                wrapped.close()
+                raise ssl.SSLError("the pin does not match")
+            return wrapped
+
+    strict = serve(maximum_version=TLS_1_2, verify_mode=ssl.CERT_REQUIRED)
+    replace(bundle).__class__ = Refusing
+    cachedssl.install()
+    assert trusts(requests, server.url, cert=identity("alice"))
+    assert not trusts(requests, strict.url, cert=identity("alice"))
 
 
 def test_a_directory_counts_for_a_server_that_insists_on_a_client_certificate(

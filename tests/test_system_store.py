@@ -19,6 +19,7 @@ from . import standalone
 from .clients import HTTPClient, is_success, urlopen, verdict
 from .support import (
     ROOT,
+    crl_pem,
     hashed_name,
     needs_linux,
     needs_posix,
@@ -89,6 +90,18 @@ def test_a_store_that_is_mostly_a_directory_is_left_to_openssl(
     assert (report.loads, report.loads_saved, cachedssl.cache_info().misses) == (0, 0, 0)
     _, finding, _ = str(report).splitlines()
     assert "nothing to save" in finding
+
+
+def test_a_big_crl_beside_one_ca_is_worth_sharing(
+    directory, strangers, server, other_server, ca, write, monkeypatch
+):
+    for each in strangers:
+        (directory / hashed_name(each)).write_bytes(pem(each))
+    revoked = [ca.issue_cert("revoked.test") for _ in range(50)]
+    monkeypatch.setenv("SSL_CERT_FILE", write(pem(ca) + crl_pem(ca, *revoked)))
+    cachedssl.install()
+    assert [with_urllib3(each.url) for each in (server, other_server) * 2] == [True, False] * 2
+    assert cachedssl.report().loads == 1
 
 
 @unverified

@@ -29,7 +29,7 @@ from .info import ConnectionInfo, RequestTLS
 from .stand_ins import StandIn
 
 if TYPE_CHECKING:
-    from .global_copy import Copy
+    from .global_copy import Copy, Template
 
 
 class ConnectOverrides(NamedTuple):
@@ -90,7 +90,7 @@ class _Chooser:
     def for_arguments(self) -> ConnectOverrides:
         """An adapter that manages TLS has set the connection up, or urllib3 is used directly."""
         conn = self._conn
-        require_shareable(self._environment)
+        require_shareable(self._environment.context_class)
         if conn.ssl_context is None:
             overrides = self._load(_read_settings(conn, self._environment), conn)
         else:
@@ -103,7 +103,7 @@ class _Chooser:
         if request is not None:
             self._prepare_for(request)
             settings = settings._replace(identity=request.settings.identity)
-        overrides = self._load(settings, self._conn, has_own_cas=True)
+        overrides = self._load(settings, self._conn, copy=copy)
         return self._with_proxy_from_arguments(overrides)
 
     def _with_proxy_from_arguments(self, overrides: ConnectOverrides) -> ConnectOverrides:
@@ -132,14 +132,16 @@ class _Chooser:
         return stand_in
 
     def _load(
-        self, settings: TLSSettings, owner: object, has_own_cas: bool = False
+        self, settings: TLSSettings, owner: object, copy: Copy | None = None
     ) -> ConnectOverrides:
         builder = builder_for(self._environment, settings.verify_mode, owner)
+        if copy is not None:
+            builder = builder._replace(template=copy.template)
         lookup = None
         environment: TLSEnvironment | None = self._environment
         try:
-            require_shareable(self._environment)
-            if not has_own_cas:
+            require_shareable(builder.context_class)
+            if copy is None:
                 settings = settings.with_system_store(self._environment.has_system_store)
             if settings.has_nothing_to_save():  # OpenSSL's own look-up reads just the CA it needs.
                 require_readable(settings, settings.snapshots())
@@ -221,13 +223,16 @@ def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSet
 class Urllib3Builder(NamedTuple):
     environment: TLSEnvironment
     check_hostname: bool
+    template: Template | None = None  # For a copy of requests' global context.
 
     @property
     def context_class(self) -> type:
+        if self.template is not None:
+            return self.template.context_class
         return self.environment.context_class
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
-        context = _new_context(settings)
+        context = self._new_context(settings)
         frozen.record_writes(context, self.environment.alpn)
         built = fill(TrustStore(context), settings, files, may_repair)
         context.check_hostname = self.check_hostname
@@ -241,7 +246,7 @@ class Urllib3Builder(NamedTuple):
 
     def build_uncached(self, settings: TLSSettings, may_look_up: bool) -> BuiltContext:
         """A context for one user alone. Only one for a single connection `may_look_up` CAs."""
-        context = _new_context(settings)
+        context = self._new_context(settings)
         context.set_alpn_protocols(self.environment.alpn)
         store = TrustStore(context, may_look_up)
         built = fill(store, settings, settings.snapshots(), may_repair=True)
@@ -249,6 +254,18 @@ class Urllib3Builder(NamedTuple):
         is_light = may_look_up and settings.has_nothing_to_save()
         events.cas_loaded(built.cas, is_made=settings.has_cas and not is_light)
         return built
+
+    def _new_context(self, settings: TLSSettings) -> ssl.SSLContext:
+        try:
+            if self.template is not None:
+                return self.template.new_context()
+            return _compat.create_context(settings.verify_mode, settings.versions)
+        except (ssl.SSLError, TypeError) as error:
+            reason = f"urllib3 did not make a context: {error}"
+            raise Uncacheable(reason, "Check the TLS versions and ciphers.") from error
+        except OSError as error:
+            raise_unless_about_a_file(error)
+            raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error
 
 
 def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) -> Urllib3Builder:
@@ -273,24 +290,13 @@ def stock_environment() -> TLSEnvironment:
     return environment
 
 
-def require_shareable(environment: TLSEnvironment) -> None:
-    """Raise unless the class of urllib3's contexts is known to be safe to share.
+def require_shareable(context_class: type) -> None:
+    """Raise unless this class of contexts is known to be safe to share.
 
     truststore's, for one, turns its own checks off during each handshake, and can stay so if two
     threads use it at once.
     """
-    if not _compat.is_shareable(environment.context_class):
-        module = environment.context_class.__module__
+    if not _compat.is_shareable(context_class):
+        module = context_class.__module__
         reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
         raise Unshareable(reason, is_process_wide=True)
-
-
-def _new_context(settings: TLSSettings) -> ssl.SSLContext:
-    try:
-        return _compat.create_context(settings.verify_mode, settings.versions)
-    except (ssl.SSLError, TypeError) as error:
-        reason = f"urllib3 did not make a context: {error}"
-        raise Uncacheable(reason, "Check the TLS versions and ciphers.") from error
-    except OSError as error:
-        raise_unless_about_a_file(error)
-        raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error

@@ -4,9 +4,9 @@ Those versions have one global context for `verify=True`, which programs tune an
 would load the client certificate into it, and every later request would send that. So such a
 connection gets a copy of the global context.
 
-Python cannot list all that a context trusts: not its directories, its CRLs, or a certificate that
-is no CA. Where the copy may give another verdict, the global context is asked about the server, in
-a handshake without the client certificate.
+Python cannot list all that a context holds: not its directories, its CRLs, its trust settings, or a
+certificate that is no CA. Where the copy may give another verdict, the global context is asked
+about the server, in a handshake without the client certificate.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any, Callable
 from .. import _compat
 from .._compat import HTTPSConnection
 from .._patches import temporarily
-from .global_copy import Copy
+from .global_copy import Copy, class_of_copy
 from .info import ConnectionInfo
 
 Connect = Callable[[], None]
@@ -38,27 +38,37 @@ def connect(conn: HTTPSConnection, info: ConnectionInfo, ours: Connect, stock: C
         with temporarily(conn, {"ssl_context": copy}), temporarily(info, {"global_copy": copy}):
             ours()
 
-    if _copy_is_never_wider(original):
+    def is_accepted_by(copy: Copy) -> bool:
         try:
-            connect_with(Copy(original))
-            return
+            connect_with(copy)
         except ssl.SSLError as error:
             if _IS_UNTRUSTED not in str(error):
                 raise
-    connect_with(Copy(original, _accepted_certificate(conn, stock)))
+            _compat.close_socket(conn)
+            return False
+        return True
+
+    has_own_checks = _has_own_checks(original)
+    copy = Copy(original)
+    if copy.cas.is_never_wider and not has_own_checks and is_accepted_by(copy):
+        return
+    server = _accepted_certificate(conn, stock)
+    if has_own_checks and server is None:
+        reason = "the server ends a handshake without a client certificate"
+        raise ssl.SSLError(f"cachedssl cannot run the checks of requests' global context: {reason}")
+    if server is None:
+        connect_with(Copy(original))
+    elif has_own_checks or not is_accepted_by(Copy(original)):
+        connect_with(Copy(original, server))
 
 
-def _copy_is_never_wider(original: ssl.SSLContext) -> bool:
-    """Not if it has behaviour of its own, such as a pin, or CAs that cannot be listed."""
-    context_class = type(original)
-    if not hasattr(original, "protocol") or not hasattr(original, "get_ciphers"):  # pyOpenSSL's.
-        return False
-    if original.protocol not in (ssl.PROTOCOL_TLS, ssl.PROTOCOL_TLS_CLIENT):
-        return False
-    if any(hasattr(context_class, name) for name in vars(original)):
-        return False
-    is_urllib3s = context_class is _compat.current_environment().context_class
-    return is_urllib3s or _compat.is_shareable(context_class)
+def _has_own_checks(original: ssl.SSLContext) -> bool:
+    """Whether its handshake runs code that a copy would lack, such as the check of a pin."""
+    for name in ("wrap_socket", "wrap_bio", "sslsocket_class", "sslobject_class"):
+        usual = getattr(class_of_copy(original), name, None)
+        if name in vars(original) or getattr(type(original), name, None) is not usual:
+            return True
+    return False
 
 
 def _accepted_certificate(conn: HTTPSConnection, stock: Connect) -> bytes | None:
@@ -69,7 +79,6 @@ def _accepted_certificate(conn: HTTPSConnection, stock: Connect) -> bytes | None
     """
     unseen = ConnectionInfo()
     unseen.in_connect = True  # Our hooks let it pass.
-    _compat.close_socket(conn)
     try:
         with temporarily(conn, {"cert_file": None, "key_file": None, "_cachedssl": unseen}):
             stock()

@@ -15,6 +15,7 @@ from . import frozen, system_store
 from .files import snapshot
 from .settings import Configure
 from .trust_store import TrustStore
+from .watch import Watch
 
 # The methods that load a client's files. load_default_certs calls the first two.
 _LOADERS = ("load_verify_locations", "set_default_verify_paths", "load_cert_chain")
@@ -31,17 +32,24 @@ def run(store: TrustStore, configure: Configure) -> None:
             configure(context)
     except OSError as error:
         raise BadFile(f"configure= failed: {error}", *store.watch.files) from error
+    _forget_temporary_files(store.watch)
     loaders.note_unseen_loads()
     if loaders.obstacle is not None:
         raise loaders.obstacle
     if (context.verify_mode, context.check_hostname) != before:
         raise ValueError("configure= may not change verify_mode or check_hostname. Use verify=.")
-    # A file that is gone by now was a temporary one. It counts as changed only if it comes back.
-    for path, now in [(path, snapshot(path)) for path in store.watch.files]:
-        if now.signature is None:
-            store.watch.files[path] = now
-            if path.startswith(_DESCRIPTORS):  # Its number will be given to an unrelated file.
-                del store.watch.files[path]
+
+
+def _forget_temporary_files(watch: Watch) -> None:
+    """One that is gone by now was temporary. It counts as changed only if it comes back."""
+    for path in list(watch.files):
+        now = snapshot(path)
+        if now.signature is not None:
+            continue
+        if path.startswith(_DESCRIPTORS):  # Its number will be given to an unrelated file.
+            del watch.files[path]
+        else:
+            watch.files[path] = now
 
 
 class _Loaders:

@@ -19,8 +19,8 @@ from . import native
 from .files import Snapshot, snapshot
 
 _NIX_VARIABLE = "NIX_SSL_CERT_FILE"  # Nix's OpenSSL reads it first. Any other ignores it.
-_BIG_FILE = 10  # From this many certificates on, loading a file only once is always worth it.
-_ENTRIES_PER_CERTIFICATE = 4
+# A certificate takes at least three times as many bytes, and has at most two entries.
+_BYTES_PER_ENTRY = 200
 
 _is_nix: bool | None = None  # None until two different files have shown it.
 
@@ -87,19 +87,10 @@ def is_mostly_a_directory(paths: tuple[str, ...]) -> bool:
     """Whether a file and the directories after it cost less per connection than to share.
 
     OpenSSL parses the whole file, but only the one entry that a handshake needs. A shared context
-    has to parse every entry.
+    has to parse every entry, and to look at each of them for every connection.
     """
     entries = sum(len(snapshot(path).entries) for path in paths[1:])
-    if not entries:
-        return False
-    file = snapshot(paths[0])
-    certificates = _count_blocks(file) if file.is_sound_file else 0
-    return certificates < _BIG_FILE and entries > certificates * _ENTRIES_PER_CERTIFICATE
-
-
-@functools.lru_cache(maxsize=16)  # A file keeps its Snapshot until it changes.
-def _count_blocks(file: Snapshot) -> int:
-    return file.peek().count(b"-----BEGIN")
+    return entries > 0 and entries * _BYTES_PER_ENTRY > snapshot(paths[0]).size
 
 
 def require_known(paths: tuple[str, ...]) -> None:

@@ -144,7 +144,7 @@ class _Chooser:
             if copy is None:
                 settings = settings.with_system_store(self._environment.has_system_store)
             if settings.has_nothing_to_save():  # OpenSSL's own look-up reads just the CA it needs.
-                require_readable(settings, settings.snapshots())
+                require_readable(settings, _files_for_one_user(settings))
                 require_unpatched(builder.context_class)
                 built = builder.build_uncached(settings, may_look_up=True)
             else:
@@ -249,7 +249,7 @@ class Urllib3Builder(NamedTuple):
         context = self._new_context(settings)
         context.set_alpn_protocols(self.environment.alpn)
         store = TrustStore(context, may_look_up)
-        built = fill(store, settings, settings.snapshots(), may_repair=True)
+        built = fill(store, settings, _files_for_one_user(settings), may_repair=True)
         context.check_hostname = self.check_hostname
         is_light = may_look_up and settings.has_nothing_to_save()
         events.cas_loaded(built.cas, is_made=settings.has_cas and not is_light)
@@ -266,6 +266,11 @@ class Urllib3Builder(NamedTuple):
         except OSError as error:
             raise_unless_about_a_file(error)
             raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error
+
+
+def _files_for_one_user(settings: TLSSettings) -> Files:
+    """OpenSSL itself loads the system store into a context that is not shared."""
+    return settings._replace(system_store=()).snapshots()
 
 
 def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) -> Urllib3Builder:

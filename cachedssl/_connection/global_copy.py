@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from .. import _compat
+from .._formats.blocks import contents_of
 from .._tls import native
 from .._tls.files import Snapshot, snapshot
 from .._tls.memory import path_to_public
@@ -116,7 +117,7 @@ def _cas_of(context: ssl.SSLContext) -> _CAs:
 @functools.lru_cache(maxsize=2)
 def _listed_cas(context: ssl.SSLContext, count: int, bundle: Snapshot) -> _CAs:
     """Nothing is ever taken out of a context, so an equal `count` means equal CAs."""
-    if bundle.is_sound_file and native.holds_just(context, bundle.peek()):
+    if bundle.is_sound_file and native.holds_just(context, contents_of(bundle.peek())):
         return _CAs(bundle.path, is_never_wider=True)
     certificates = context.get_ca_certs(binary_form=True)
     return _CAs(pem="".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode())

@@ -78,6 +78,19 @@ def decoded(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
     return found
 
 
+class Contents(NamedTuple):
+    """What a context holds once it has loaded some PEM: DER, without any trust settings."""
+
+    certificates: set[bytes]
+    crls: set[bytes]
+
+
+def contents_of(data: bytes) -> Contents:
+    has_crls = CRL_LABEL.encode() in data  # Hardly any has, and this saves a second pass.
+    crls = decoded(data, (CRL_LABEL,)) if has_crls else set()
+    return Contents(decoded(data, CERTIFICATE_LABELS), crls)
+
+
 def has_cas(data: bytes) -> bool:
     """Whether OpenSSL sees a certificate or a CRL in it."""
     return any(block.label in CA_LABELS for block in taken_from(data))

@@ -35,15 +35,14 @@ class _Block(NamedTuple):
     is_alone: bool
 
 
-def read_ahead(directories: list[Snapshot], held: bytes, watch: Watch) -> ReadAhead:
-    """What a look-up would add to a context that holds the PEM `held`.
+def read_ahead(directories: list[Snapshot], held: blocks.Contents, watch: Watch) -> ReadAhead:
+    """What a look-up would add to a context that has `held`.
 
     OpenSSL looks only for a subject that it lacks, under the names HASH.0, HASH.1 and so on. So an
     entry is passed over, unread, if its subject is in `held` or in an earlier directory.
     """
-    known = blocks.decoded(held, blocks.CERTIFICATE_LABELS)
+    known = held.certificates.copy()
     stems = {der.entry_stem(certificate) for certificate in known}
-    crls = blocks.decoded(held, (blocks.CRL_LABEL,))
     found = []
     others: dict[str, bytes | None] = {}  # For each other entry, the one thing that it holds.
     for directory in directories:
@@ -71,7 +70,7 @@ def read_ahead(directories: list[Snapshot], held: bytes, watch: Watch) -> ReadAh
                 others[path] = block.der if block.is_alone else None
         stems.update(counts)
         # The first directory is searched for a CRL even if the context has one.
-        stems.update(der.entry_stem(crl, is_crl=True) for crl in crls)
+        stems.update(der.entry_stem(crl, is_crl=True) for crl in held.crls)
     # A copy of what the context has adds nothing. Many systems link each CA under an old hash too.
     odd = [path for path, content in others.items() if content not in known]
     return ReadAhead(b"".join(found), odd[0] if odd else None)

@@ -36,7 +36,7 @@ BEING_REPLACED = (FileNotFoundError, PermissionError)
 
 # What `os` wraps. pyfakefs replaces `os`, but OpenSSL reads the real files, and so must we.
 real_os = import_module(os.name)
-_HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+", re.IGNORECASE)
+HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+", re.IGNORECASE)
 
 
 class Snapshot:
@@ -209,7 +209,7 @@ def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]
     """The signature is in the digest, so that an entry which is renamed into place counts."""
     directory = Snapshot(path, status)
     try:
-        directory.entries = tuple(sorted(filter(_HASHED_NAME.fullmatch, os.listdir(path))))
+        directory.entries = tuple(sorted(filter(HASHED_NAME.fullmatch, os.listdir(path))))
     except OSError as error:
         raise_unless_about_a_file(error)
         raise Uncacheable("a CA directory cannot be listed", "Check its permissions.") from None

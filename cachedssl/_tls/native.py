@@ -6,7 +6,7 @@ import _ssl
 import ssl
 from typing import Any
 
-from .._formats import blocks
+from .._formats.blocks import Contents
 
 
 def class_of(context_class: type) -> Any:
@@ -21,14 +21,9 @@ def new_context() -> ssl.SSLContext:
     return context
 
 
-def holds_just(context: ssl.SSLContext, pem: bytes) -> bool:
-    """Whether the context has the certificates and CRLs that we find in `pem`, and no others.
-
-    get_ca_certs lists only CAs. Other certificates, and CRLs, can only be counted.
-    """
-    certificates = blocks.decoded(pem, blocks.CERTIFICATE_LABELS)
-    crls = blocks.decoded(pem, (blocks.CRL_LABEL,))
+def holds_just(context: ssl.SSLContext, expected: Contents) -> bool:
+    """get_ca_certs lists only CAs. Other certificates, and CRLs, can only be counted."""
     counts = context.cert_store_stats()
-    if (counts["x509"], counts["crl"]) != (len(certificates), len(crls)):
+    if counts["x509"] != len(expected.certificates) or counts["crl"] != len(expected.crls):
         return False
-    return certificates.issuperset(context.get_ca_certs(binary_form=True))
+    return expected.certificates.issuperset(context.get_ca_certs(binary_form=True))

@@ -11,12 +11,13 @@ import functools
 import os
 import ssl
 import sys
+from itertools import islice
 from typing import Callable, NamedTuple
 
 from .._errors import Unshareable
 from .._formats import blocks
 from . import native
-from .files import Snapshot, snapshot
+from .files import HASHED_NAME, Snapshot, signature, snapshot, status_of
 
 _NIX_VARIABLE = "NIX_SSL_CERT_FILE"  # Nix's OpenSSL reads it first. Any other ignores it.
 # A certificate takes at least three times as many bytes, and has at most two entries.
@@ -89,8 +90,24 @@ def is_mostly_a_directory(paths: tuple[str, ...]) -> bool:
     OpenSSL parses the whole file, but only the one entry that a handshake needs. A shared context
     has to parse every entry, and to look at each of them for every connection.
     """
-    entries = sum(len(snapshot(path).entries) for path in paths[1:])
-    return entries > 0 and entries * _BYTES_PER_ENTRY > snapshot(paths[0]).size
+    if len(paths) < 2:
+        return False
+    file = status_of(paths[0])
+    enough = 1 if file is None else file.st_size // _BYTES_PER_ENTRY + 1
+    return sum(_count_entries(path, signature(path), enough) for path in paths[1:]) >= enough
+
+
+@functools.lru_cache(maxsize=16)
+def _count_entries(directory: str, its_signature: object, enough: int) -> int:
+    """Up to `enough`. Either answer gives the right verdicts, so it need not be exact."""
+    try:
+        with os.scandir(directory) as listing:
+            entries = (entry for entry in listing if HASHED_NAME.fullmatch(entry.name))
+            return len(list(islice(entries, enough)))
+    except OSError as error:
+        if error.filename is None:  # A signal handler raised it.
+            raise
+        return 0
 
 
 def require_known(paths: tuple[str, ...]) -> None:
@@ -183,10 +200,14 @@ def _candidates(*files: tuple[str, str]) -> list[str]:
     before = [snapshot(path) for path, _ in files]
     spare = native.new_context()
     spare.set_default_verify_paths()
-    found = [file.path for file in before if native.holds_just(spare, file.peek())]
+    found = [file.path for file in before if native.holds_just(spare, _contents_of(file))]
     is_undisturbed = not any(file.has_changed() for file in before)
     is_as_in_c = _c_getenv() and all(os.environ.get(n) == v for n, v in variables_in_c().items())
     return found if is_undisturbed and is_as_in_c else []
+
+
+def _contents_of(file: Snapshot) -> blocks.Contents:
+    return blocks.contents_of(file.peek())
 
 
 @functools.lru_cache(maxsize=4)

@@ -7,7 +7,7 @@ import os
 import shlex
 import ssl
 from contextlib import ExitStack, suppress
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, Sequence
 
 from .._errors import BadFile, Uncacheable, Unshareable
 from .._formats import blocks
@@ -102,23 +102,28 @@ class TrustStore:
             return None
         reason = "OpenSSL reads a CA file or directory otherwise than cachedssl expects"
         unexpected = Unshareable(reason, "Start each BEGIN and END on a line of its own.")
-        held = []
-        if not look_up.is_extra:
-            if not self._holds_just_its_texts():
-                return unexpected
-            held = self.texts.copy()
-            for text in self.extra_texts:
-                held.remove(text)
-        pem, odd_entry = read_ahead(look_up.directories, b"\n".join(held), self.watch)
+        expected = self._contents()
+        if look_up.is_extra:
+            hiding = blocks.contents_of(b"")
+        elif not self._holds_just(expected):
+            return unexpected
+        elif self.extra_texts:
+            hiding = self._contents(without=self.extra_texts)
+        else:
+            hiding = expected
+        pem, odd_entry = read_ahead(look_up.directories, hiding, self.watch)
         if odd_entry is not None and frozen.is_ours(self.context):
             return _not_plain(odd_entry)
         if pem:
             if not self.try_load_text(pem):
                 reason = "OpenSSL refuses a certificate in a CA directory"
                 return Unshareable(reason, "Run openssl rehash on the directory.")
+            added = blocks.contents_of(pem)
+            expected.certificates.update(added.certificates)
+            expected.crls.update(added.crls)
             if look_up.is_extra:
                 self.extra_texts.append(pem)
-            elif not self._holds_just_its_texts():
+            elif not self._holds_just(expected):
                 return unexpected
         return None if odd_entry is None else _not_plain(odd_entry)
 
@@ -155,11 +160,16 @@ class TrustStore:
         except (AttributeError, NotImplementedError):  # pyOpenSSL's and truststore's do not say.
             return None
 
-    def _holds_just_its_texts(self) -> bool:
-        text = b"\n".join(self.texts)
+    def _contents(self, without: Sequence[bytes] = ()) -> blocks.Contents:
+        texts = self.texts.copy()
+        for text in without:
+            texts.remove(text)
+        return blocks.contents_of(b"\n".join(texts))
+
+    def _holds_just(self, expected: blocks.Contents) -> bool:
         if self.certificate_count() is None:
-            return blocks.is_plainly_split(text)
-        return native.holds_just(self.context, text)
+            return all(map(blocks.is_plainly_split, self.texts))
+        return native.holds_just(self.context, expected)
 
     def require_exact(self) -> None:
         """After a load by code that is not ours, raise unless the context holds just `texts`.
@@ -170,14 +180,14 @@ class TrustStore:
         get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing.
         """
         context = self.context
-        if self._holds_just_its_texts():
-            count = self.certificate_count()
-            certificates = blocks.decoded(b"\n".join(self.texts), blocks.CERTIFICATE_LABELS)
+        expected = self._contents()
+        if native.holds_just(context, expected):
+            unlisted = expected.certificates.difference(context.get_ca_certs(binary_form=True))
             load = native.class_of(type(context)).load_verify_locations
             with suppress(ssl.SSLError):
-                for certificate in certificates.difference(context.get_ca_certs(binary_form=True)):
+                for certificate in unlisted:
                     load(context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
-                if count == self.certificate_count():
+                if self.certificate_count() == len(expected.certificates):
                     return
         reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
         raise Unshareable(reason, "Remove any patch of SSLContext that changes what it loads.")

@@ -69,6 +69,7 @@ def env(server, other_server, ca, bundle, write, tmp_path):
         "URL": server.ip_url,
         "OTHER_URL": other_server.ip_url,
         **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), bundle),
+        "SSL_CERT_DIR": "",  # Beside a big directory, so small a file would not be worth caching.
         **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy"),
         **{f"OTEL_{kind}_EXPORTER": "none" for kind in ("METRICS", "LOGS")},
         "OTEL_TRACES_EXPORTER": "console",

@@ -126,4 +126,5 @@ def test_auto_and_other_clients_above_the_patch(script, bundle):
         assert cachedssl.report().loads == 3, cachedssl.report()
         """,
         SSL_CERT_FILE=bundle,
+        SSL_CERT_DIR="",
     )

@@ -213,6 +213,14 @@ def _new_adapter(
     return adapter
 
 
+def _explain_if_it_lacks_extra_ca(adapter: object) -> None:
+    binder = getattr(adapter, "_cachedssl_binder", None)
+    if binder is None or not binder.options.extra_ca:
+        cause = f"the {type(adapter).__name__} that was mounted on the Session lacks its extra_ca"
+        fix = "Mount a CachedSSLAdapter(extra_ca=...), or give Session the adapter's arguments."
+        events.warn(f"A server's certificate was refused, and {cause}. {fix}")
+
+
 class Session(_RequestsSession):
     """A requests.Session with a CachedSSLAdapter mounted. The keywords are the adapter's.
 
@@ -224,7 +232,7 @@ class Session(_RequestsSession):
 
     __module__ = PACKAGE
     __attrs__ = [*_RequestsSession.__attrs__, "_cachedssl_given"]  # noqa: RUF012  What is pickled.
-    _cachedssl_given: tuple[str, ...] = ()  # It has "configure" if the Session was made with that.
+    _cachedssl_given: tuple[str, ...] = ()  # Which of extra_ca and configure it was made with.
 
     def __init__(
         self,
@@ -257,7 +265,9 @@ class Session(_RequestsSession):
         self.mount("https://", adapter)
         # Plain HTTP gets the pool sizes and retries too. Stock's adapter would refuse a ClientCert.
         self.mount("http://", _new_adapter(self._spare_adapter("http://"), pooling, cache=cache))
-        self._cachedssl_given = () if configure is None else ("configure",)
+        options = adapter._cachedssl_binder.options
+        given = {"extra_ca": options.extra_ca, "configure": options.configure}
+        self._cachedssl_given = tuple(name for name, value in given.items() if value)
 
     def _spare_adapter(self, prefix: str) -> HTTPAdapter | None:
         """The adapter that requests has just mounted, if no other code can have got hold of it."""
@@ -267,6 +277,16 @@ class Session(_RequestsSession):
             return None
         adapter = self.adapters.get(prefix)
         return adapter if type(adapter) is HTTPAdapter else None
+
+    def send(self, request: requests.PreparedRequest, **kwargs: Any) -> requests.Response:
+        try:
+            return super().send(request, **kwargs)
+        except requests.exceptions.SSLError as error:
+            # A redirect has a call of its own.
+            is_own = error.request is request
+            if is_own and "extra_ca" in self._cachedssl_given and "verify failed" in str(error):
+                _explain_if_it_lacks_extra_ca(super().get_adapter(str(request.url)))
+            raise
 
     def get_adapter(self, url: str) -> requests.adapters.BaseAdapter:
         """`configure` may narrow trust, so an adapter that is mounted later must have its own.

@@ -346,10 +346,17 @@ def adapter_class() -> type[HTTPAdapter] | None:
 
 def own_pool_getter(adapter: HTTPAdapter) -> str | None:
     """The name of the method that chooses the pool, unless it is requests' own."""
-    # What HTTPAdapter.send calls: from 2.32.2, in 2.32.0 and 2.32.1, and before.
-    names = ("get_connection_with_tls_context", "_get_connection", "get_connection")
-    name = next(name for name in names if hasattr(adapter_class(), name))
+    name = _pool_getter()
     return None if module_of(_read(adapter, name)) == "requests.adapters" else name
+
+
+@functools.lru_cache(maxsize=None)
+def _pool_getter() -> str:
+    """What HTTPAdapter.send calls: from 2.32.2, in 2.32.0 and 2.32.1, and before."""
+    for name in ("get_connection_with_tls_context", "_get_connection"):
+        if hasattr(adapter_class(), name):
+            return name
+    return "get_connection"
 
 
 def has_patched_init_poolmanager() -> bool:

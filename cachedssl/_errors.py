@@ -30,6 +30,10 @@ class MissingFile(BadFile):
     """Callers get a plain OSError, as from stock requests."""
 
 
+class LockedFile(BadFile):
+    """It could not be opened, which says nothing about its content."""
+
+
 class TooWeak(BadFile):
     """OpenSSL's security level does not allow the client certificate."""
 

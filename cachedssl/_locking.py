@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from contextlib import suppress
 from contextvars import ContextVar
-from typing import Callable, Hashable, TypeVar
+from typing import Callable, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.005
 _LOAD_PATIENCE_SECONDS = 30.0
 _FORK_PATIENCE_SECONDS = 1.0
 
-_claims: dict[Hashable, _thread.LockType] = {}
+_claims: dict[object, _thread.LockType] = {}
 _forking: set[int] = set()
 # The latest claim of this thread or greenlet. A signal handler sees that of the code it interrupts.
 _own_claim: ContextVar[_thread.LockType | None] = ContextVar("cachedssl.claim", default=None)
@@ -61,7 +61,7 @@ def is_holding_a_lock() -> bool:
     return lock._is_owned() or (claim is not None and claim.locked())  # type: ignore[attr-defined]
 
 
-def single_flight(key: Hashable, load: Callable[[], V]) -> V:
+def single_flight(key: object, load: Callable[[], V]) -> V:
     """Call `load` when nobody else is loading `key`.
 
     The others poll: grequests patches time.sleep but not locks, so waiting on a lock would block
@@ -84,7 +84,7 @@ def single_flight(key: Hashable, load: Callable[[], V]) -> V:
                 del _claims[key]
 
 
-def _try_claim(key: Hashable, claim: _thread.LockType) -> bool:
+def _try_claim(key: object, claim: _thread.LockType) -> bool:
     with lock:
         holder = _claims.get(key)
         if _forking - {_thread.get_ident()} or (holder is not None and holder.locked()):

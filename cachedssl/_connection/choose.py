@@ -6,6 +6,7 @@ When `connect` starts, every TLS argument is an attribute of the connection, who
 from __future__ import annotations
 
 import _ssl
+import functools
 import os
 import ssl
 from typing import TYPE_CHECKING, NamedTuple
@@ -146,18 +147,25 @@ class _Chooser:
             if settings.has_nothing_to_save():  # OpenSSL's own look-up reads just the CA it needs.
                 require_readable(settings, _files_for_one_user(settings))
                 require_unpatched(builder.context_class)
-                built = builder.build_uncached(settings, may_look_up=True)
+                built = self._build_for_this_connection(builder, settings)
             else:
                 lookup = self._cache._get(settings, builder, self._may_repair)
                 built = lookup.built
         except Unshareable as reason:
             if self._request is None or not self._would_stock_lose_something(self._request):
                 raise
-            built, environment = builder.build_uncached(settings, may_look_up=True), None
+            built = self._build_for_this_connection(builder, settings)
+            environment = None
             host = _compat.origin_host(self._conn)
             events.not_cached(reason, self._request.adapter_class, host)
         stand_in = stand_ins.for_loaded(built.context, self._conn)
         return ConnectOverrides(environment, stand_in, built, lookup)
+
+    def _build_for_this_connection(
+        self, builder: Urllib3Builder, settings: TLSSettings
+    ) -> BuiltContext:
+        build = functools.partial(builder.build_uncached, settings, may_look_up=True)
+        return self._cache._build_patiently(build) if self._may_repair else build()
 
     def _would_stock_lose_something(self, request: RequestTLS) -> bool:
         """If so, we still build a context that cannot be shared, for this connection alone."""

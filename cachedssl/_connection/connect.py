@@ -79,6 +79,8 @@ def connect(conn: HTTPSConnection, next_connect: Connect, cache: ContextCache) -
             global_context.connect(conn, info, lambda: _run(conn, info, next_connect), next_connect)
         else:
             _run(conn, info, next_connect)
+        if info.request is not None:
+            info.request.options.cache._store.note_working(info.request.files)
     except ContextError as error:
         if info.in_urlopen:  # Our pool raises it from there, so that it is not retried.
             raise
@@ -276,7 +278,10 @@ def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
 
 def _count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup | None) -> None:
     would_load = _stock_loads_cas(conn) and not (info.request and info.request.preloaded)
-    if would_load and lookup and (lookup.is_hit or not lookup.built.cas.is_made):
+    if not would_load or lookup is None:
+        return
+    info.load_seconds = lookup.built.cas.seconds
+    if lookup.is_hit or not lookup.built.cas.is_made:
         events.load_saved(lookup.built.cas.seconds)
 
 

@@ -50,7 +50,7 @@ class CALoad:
 
 
 _logged: OrderedDict[str, None] = OrderedDict()
-_loaded: OrderedDict[int, None] = OrderedDict()  # Hashes, which keep nothing alive.
+_loaded: OrderedDict[object, None] = OrderedDict()
 
 
 def context_built(settings: object, cas: CALoad, reason: str) -> None:
@@ -75,8 +75,8 @@ def reloaded_after_eviction() -> None:
 def first_use(material: object) -> None:
     """A load that no rotation or eviction explains. A second one of `material` is waste."""
     with lock:
-        is_repeat = hash(material) in _loaded
-        remember(_loaded, hash(material), None, counts.MAX_ENTRIES)
+        is_repeat = material in _loaded
+        remember(_loaded, material, None, counts.MAX_ENTRIES)
     counts.add(repeats=is_repeat)
     if is_repeat and counts.totals["repeats"] >= _TIMES_BEFORE_WARNING:
         advice = f"{counts.WHY_REPEATED}. {counts.how_to_avoid_repeats()}"

@@ -17,11 +17,13 @@ from .. import _compat
 from .._compat import HTTPSConnection
 from .._connection.connect import Connection, MustReachOurs, report_unseen_connect
 from .._connection.info import NO_INFO, ConnectionInfo, RequestTLS, attach_new_info, info_of
+from .._diagnostics import events
 from .._errors import ContextError, cannot_apply, requests_ssl_error
 from .._locking import lock
 from .._options import Options
 from .._patches import mix_in, original_class
 from . import queues
+from .renewal import may_serve
 
 if TYPE_CHECKING:
     from urllib3 import HTTPSConnectionPool as _AnyPool
@@ -55,7 +57,6 @@ class _StockArgument:
                 raise requests_ssl_error(cannot_apply(option, f"other code sets {self._name}"))
             vars(pool).update(request.arguments)
         pool._cachedssl_last = None
-        pool._cachedssl_has_mixed_tags = True
         vars(pool)[self._name] = value
 
 
@@ -65,7 +66,6 @@ class Pool(_AnyPool):
     _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
     _cachedssl_session: object = None  # Stands for the adapter that used it last.
     _cachedssl_is_closed = False
-    _cachedssl_has_mixed_tags = False  # While this is False, its queue needs no sorting.
 
     if not TYPE_CHECKING:
         cert_reqs = _StockArgument()
@@ -96,14 +96,10 @@ class Pool(_AnyPool):
         """A connection that may serve the request under way.
 
         urllib3 hands out whichever idle connection is on top. If that one was made for other CAs,
-        another identity or older content of the files, it is closed and replaced. Without this
-        check, a server that one request's `verify` accepted would also answer a request whose
-        `verify` refuses it.
+        another identity or older content of the files, it is closed and replaced.
         """
         request = request_of(self)
-        tag = None if request is None else request.tag
-        if self._cachedssl_has_mixed_tags:
-            queues.move_to_top(self, tag)
+        queues.move_to_top(self, request)
         conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
         is_open = _compat.is_open(conn)
         info = info_of(conn)
@@ -113,13 +109,13 @@ class Pool(_AnyPool):
             is_from_before = type(conn) is self.ConnectionCls and (is_open or conn.ssl_context)
             if not is_from_before:
                 return _as_supplied(conn, request)
-        if info.tag != tag or not info.watch.are_files_current():
+        if not may_serve(self, info, request):
             _compat.close_unused(conn)
             return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
         if not is_open:
             return prepare(self, conn, request)
         if request is not None:
-            reuse(info, request)
+            reuse(self, info, request)
         return conn
 
     def _new_conn(self) -> HTTPSConnection:
@@ -130,12 +126,12 @@ class Pool(_AnyPool):
         info = info_of(conn)
         if not info.connect_count and info is not NO_INFO:
             report_unseen_connect(conn, info)
-        if conn is not None and (self._cachedssl_is_closed or info.is_stale()):
+        if conn is not None and (self._cachedssl_is_closed or info.has_stale_cas()):
             _compat.close_unused(conn)
             conn = None
         super()._put_conn(conn)
         if self._cachedssl_is_closed:  # close() may have found the queue busy.
-            queues.close_idle(self, is_closing=True)
+            queues.close_idle(self)
 
 
 def _as_supplied(conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
@@ -164,11 +160,17 @@ def request_of(pool: Pool) -> RequestTLS | None:
     return None
 
 
-def reuse(info: ConnectionInfo, request: RequestTLS) -> None:
+def reuse(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
     info.request = request
+    is_borrowed = info.note_use(pool, request)
+    if is_borrowed and info.load_seconds is not None:  # On stock, the pool would have connected.
+        events.load_saved(info.load_seconds)
+    store = request.options.cache._store
+    if info.tag == request.tag:
+        store.note_working(request.files)
     if info.environment is not None:
         with lock:
-            request.options.cache._store.hits += 1
+            store.hits += 1
 
 
 def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
@@ -185,6 +187,7 @@ def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HT
     if request is not None:
         info.request = request
         info.tag = request.tag
+        info.note_use(pool, request)
         context = pool.conn_kw.get("ssl_context")  # urllib3 1.x leaves its own on the connection.
         if context is request.preloaded:
             context = None

@@ -6,20 +6,25 @@ That only saves handshakes and sockets: the pool checks the tag of whichever con
 from __future__ import annotations
 
 import weakref
+from typing import Sequence
 
 from .. import _compat
-from .._compat import HTTPSConnectionPool
-from .._connection.info import Tag, info_of
+from .._compat import HTTPSConnection, HTTPSConnectionPool
+from .._connection.info import ConnectionInfo, RequestTLS, info_of
+from .renewal import Renewal, may_serve, renewal_of
 
 
-def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:
-    """Prefer a connection with this tag, then a free place, then the oldest connection."""
-    close_idle(pool)
+def move_to_top(pool: HTTPSConnectionPool, request: RequestTLS | None) -> None:
+    """Prefer a connection that may serve `request`, then a free place, then the oldest one."""
     slots = _compat.slots_of(pool)
+    if not _needs_sorting(slots, request):
+        return
+    close_outdated(pool, request)
+    best = newest_for(pool, request, list(slots))
     with _compat.mutex_of(pool):
-        alike = [conn for conn in slots if conn is not None and info_of(conn).tag == tag]
-        if alike or None in slots:
-            best = alike[-1] if alike else None
+        if best not in slots:  # Another thread has taken it.
+            best = None
+        if best in slots:
             slots.remove(best)
             slots.append(best)
         elif slots:
@@ -27,17 +32,51 @@ def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None) -> None:
             del slots[0]
 
 
-def close_idle(pool: HTTPSConnectionPool, is_closing: bool = False) -> None:
-    """The stale connections, or all of them if the pool `is_closing`.
+def _needs_sorting(slots: Sequence[HTTPSConnection | None], request: RequestTLS | None) -> bool:
+    try:
+        top = slots[-1]
+    except IndexError:
+        return False
+    if top is None:
+        return any(list(slots))
+    return info_of(top).tag != (None if request is None else request.tag)
 
-    Closing never waits: a signal handler may have interrupted the very code that holds the mutex.
+
+def newest_for(
+    pool: object, request: RequestTLS | None, idle: list[HTTPSConnection | None]
+) -> HTTPSConnection | None:
+    """The idle connection that may serve `request` and was used last, if there is one."""
+    for conn in reversed(idle):
+        if conn is not None and may_serve(pool, info_of(conn), request):
+            return conn
+    return None
+
+
+def is_outdated(pool: object, info: ConnectionInfo, request: RequestTLS | None) -> bool:
+    """Whether its CAs have been replaced, or the identity that `request` names has been renewed."""
+    if info.has_stale_cas() or not info.watch.are_cas_current():
+        return True
+    return renewal_of(pool, info, request) is Renewal.FINISHED
+
+
+def close_outdated(pool: HTTPSConnectionPool, request: RequestTLS | None) -> None:
+    idle = filter(None, list(_compat.slots_of(pool)))
+    outdated = [conn for conn in idle if is_outdated(pool, info_of(conn), request)]
+    if outdated:
+        close_idle(pool, only=outdated)
+
+
+def close_idle(pool: HTTPSConnectionPool, only: list[HTTPSConnection] | None = None) -> None:
+    """Without `only`, the pool is closing.
+
+    That never waits: a signal handler may have interrupted the very code that holds the mutex.
     """
     slots, mutex, removed = _compat.slots_of(pool), _compat.mutex_of(pool), []
-    if not any(list(slots)) or not mutex.acquire(not is_closing):
+    if not any(list(slots)) or not mutex.acquire(only is not None):
         return
     try:
         for index, conn in enumerate(list(slots)):
-            if conn is not None and (is_closing or info_of(conn).is_stale()):
+            if conn is not None and (only is None or conn in only):
                 slots[index] = None
                 removed.append(conn)
     finally:
@@ -57,4 +96,4 @@ def close_all_idle(manager: object) -> None:
     for reference in list(getattr(manager, "__dict__", {}).get("_cachedssl_pools", ())):
         if (pool := reference()) is not None:
             vars(pool)["_cachedssl_is_closed"] = True
-            close_idle(pool, is_closing=True)
+            close_idle(pool)

@@ -19,8 +19,8 @@ from .._errors import MissingFile, Uncacheable, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
 from .._patches import Hook, full_name, is_stock, mix_in, module_of, original_class
 from .._switch import is_disabled
-from .._tls import frozen, renewal
-from .._tls.files import Files, Snapshot
+from .._tls import frozen
+from .._tls.files import Files, are_latest
 from .._tls.settings import Identity, TLSSettings
 from . import queues
 from .pool import Pool, add_pending
@@ -32,6 +32,7 @@ CertVerify = Callable[..., None]
 Verify = Union[bool, Path, None]
 Cert = Union[Path, Sequence[Optional[Path]], ClientCert, None]
 
+_PATH = (str, bytes, os.PathLike)
 _LEAVE_TLS_ALONE = "Only an adapter that leaves TLS to verify= and cert= can share."
 _NO_DEFAULT_BUNDLE = Uncacheable(
     "requests' DEFAULT_CA_BUNDLE_PATH or urllib3's default ca_certs names no file",
@@ -164,7 +165,7 @@ class RequestBinder:
         trust = (_bundle(verify), preloaded, pool_default)
         inputs = (trust, identity, adapter_class, self.module, options, scope)
         last = last or _newest()
-        if last and last.inputs == inputs and all(map(Snapshot.is_current, last.files.values())):
+        if last and last.inputs == inputs and are_latest(last.files):
             return last
 
         request = RequestTLS()
@@ -193,12 +194,6 @@ class RequestBinder:
         request.arguments = _arguments_for_urllib3(request, pool_default)
         if keeps_preloaded:
             request.arguments["ssl_context"] = preloaded
-        content = request.tag.content
-        if identity is not None and content.identity is not None:
-            request.identity_name, old = renewal.digests_in_force(identity, files, content.identity)
-            if old != content.identity:  # It is being renewed, and does not load just now.
-                request.tag = request.tag._replace(content=content._replace(identity=old))
-                request.inputs = None  # The next request tries again: a file may only be locked.
         _newest = weakref.ref(request)
         return request
 
@@ -206,7 +201,6 @@ class RequestBinder:
         if not isinstance(pool, self.pool_class):
             mix_in(pool, self.pool_class)
         ours = cast(Pool, pool)
-        ours._cachedssl_has_mixed_tags |= ours._cachedssl_last is not None
         ours._cachedssl_last = request
         ours._cachedssl_is_closed = False
         ours._cachedssl_session = weakref.ref(adapter)
@@ -250,10 +244,21 @@ def _report_context_from_patch(adapter: HTTPAdapter, pool: object) -> None:
 
 
 def _call_stock(stock: CertVerify, pool: object, url: str, verify: Verify, cert: Cert) -> None:
-    if not isinstance(cert, ClientCert):
-        named = url[:5].lower() == "https" and verify is not True and verify
-        settings_for(Options(), named, cert).refuse_secrets_as_paths()
+    """A patch may give `verify` or `cert` other meanings, so only paths are looked at."""
+    bundle = None
+    if isinstance(verify, _PATH) and url[:5].lower() == "https":
+        bundle = _bundle(verify)
+    settings = TLSSettings(ssl.CERT_NONE, (bundle,) if bundle else ())
+    if _is_paths(cert):
+        settings = settings._replace(identity=_identity(cert))
+    settings.refuse_secrets_as_paths()
     stock(pool, url, verify, cert)
+
+
+def _is_paths(cert: object) -> bool:
+    if isinstance(cert, ClientCert) or not isinstance(cert, (tuple, list)):
+        return isinstance(cert, _PATH)
+    return len(cert) >= 2 and all(path is None or isinstance(path, _PATH) for path in cert[:2])
 
 
 def settings_for(options: Options, verify: Verify, cert: Cert) -> TLSSettings:
@@ -300,7 +305,7 @@ def _bundle(verify: Verify) -> str | None:
 def _identity(cert: Cert) -> Identity | None:
     if isinstance(cert, ClientCert):
         return cert._identity
-    if isinstance(cert, (str, bytes, os.PathLike)):
+    if isinstance(cert, _PATH):
         cert = cert, None
     if not cert or not cert[0]:
         return None

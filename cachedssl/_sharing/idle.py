@@ -36,10 +36,10 @@ def entries() -> list[Idle]:
     return _idle.copy()
 
 
-def remove_newest(key: Key) -> Idle | None:
+def remove_newest(is_wanted: Callable[[Idle], bool]) -> Idle | None:
     """The server is least likely to have closed that one."""
     for entry in reversed(entries()):
-        if entry.key == key and _remove(entry):
+        if is_wanted(entry) and _remove(entry):
             return entry
     return None
 

@@ -8,22 +8,35 @@ import time
 from typing import Any, Iterator, Sequence
 
 from .. import _compat
+from .._connection.info import RequestTLS
 from .._diagnostics import counts
 from .._formats import der
 from .._options import Options
+from .._request.pool import Pool
+from .._request.renewal import may_serve
 from . import idle
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
 from .key import Key, is_route_known
 
 
-def borrow(key: Key, options: Options, session: object) -> SharedConnection | None:
-    while entry := idle.remove_newest(key):
+def borrow(pool: Pool, request: RequestTLS, key: Key) -> SharedConnection | None:
+    def is_wanted(entry: idle.Idle) -> bool:
+        if entry.key.origin != key.origin:
+            return False
+        # The tag is left to may_serve.
+        is_alike = entry.key == key or entry.key._replace(tag=key.tag) == key
+        return is_alike and may_serve(pool, entry.connection._cachedssl, request)
+
+    options = request.options
+    session = pool._cachedssl_session
+    while entry := idle.remove_newest(is_wanted):
         # The lender's limits are in the deadline. The borrower's hold too.
         history = entry.history
         limit = min(entry.deadline, _deadline(history, entry.since, options))
         is_in_time = time.monotonic() < limit and time.time() < history.certificates_expire_at
-        if is_in_time and _is_current(entry, session) and not _compat.is_dropped(entry.connection):
+        is_usable = is_in_time and _has_current_entries(entry, session)
+        if is_usable and not _compat.is_dropped(entry.connection):
             counts.add(connections_reused=history.session is not session)
             return entry.connection
         entry.connection.close()
@@ -34,12 +47,12 @@ def _deadline(history: History, idle_since: float, options: Options) -> float:
     return min(idle_since + options.idle_timeout, history.opened_at + options.max_age)
 
 
-def _is_current(entry: idle.Idle, session: object) -> bool:
+def _has_current_entries(entry: idle.Idle, session: object) -> bool:
     """Another Session would have made a new connection, and so read a directory's entries anew."""
-    watch = entry.connection._cachedssl.watch
     if entry.history.session is session:
-        return watch.are_files_current()
-    return watch.is_current() and entry.history.look_up.is_current()
+        return True
+    watch = entry.connection._cachedssl.watch
+    return watch.are_entries_current() and entry.history.look_up.are_entries_current()
 
 
 def can_carry_another_request(conn: SharedConnection, loan: Loan) -> bool:

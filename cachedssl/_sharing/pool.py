@@ -13,7 +13,7 @@ import urllib3
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._connection.info import RequestTLS, info_of
+from .._connection.info import RequestTLS
 from .._diagnostics import events
 from .._locking import lock
 from .._request import queues
@@ -85,7 +85,7 @@ class SharingPool(Pool):
             was_returned, loan.is_returned = loan.is_returned, True
         if was_returned:
             return
-        if conn._cachedssl.is_stale() or not lending.can_carry_another_request(conn, loan):
+        if conn._cachedssl.has_stale_cas() or not lending.can_carry_another_request(conn, loan):
             _compat.close_unused(conn)  # A reader keeps the descriptor open until it is done.
         elif loan.exchange is not None and lending.is_clean(conn, loan, loan.exchange):
             lending.lend(conn, loan, loan.exchange, conn._cachedssl.request.options)
@@ -111,12 +111,12 @@ def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
 
 
 def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: Key) -> HTTPSConnection:
-    session = pool._cachedssl_session
-    if conn := _take_private(pool, request) or lending.borrow(key, request.options, session):
-        reuse(conn._cachedssl, request)
+    conn = _take_private(pool, request) or lending.borrow(pool, request, key)
+    if conn is not None:
+        reuse(pool, conn._cachedssl, request)
         _reset_timeout(conn, socket.getdefaulttimeout())
         return conn
-    idle.close_where(lambda entry: entry.connection._cachedssl.is_stale())
+    idle.close_where(lambda entry: queues.is_outdated(pool, entry.connection._cachedssl, request))
     for entry in idle.entries():
         if obstacle := unexpected_difference(key, entry.key):
             events.not_shared(obstacle, request.adapter_class, pool.host)
@@ -129,15 +129,17 @@ def _take_private(pool: SharingPool, request: RequestTLS) -> SharedConnection | 
     if slots:
         _drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
     while slots:
-        queues.close_idle(pool)
+        queues.close_outdated(pool, request)
+        loaned = [conn for conn in list(slots) if _loan_of(conn)]
+        conn = queues.newest_for(pool, request, loaned)
+        if conn is None:
+            break
         with _compat.mutex_of(pool):
-            mine = [conn for conn in slots if _loan_of(conn) and info_of(conn).tag == request.tag]
-            if not mine:
-                break
-            conn = cast(SharedConnection, mine[-1])
+            if conn not in slots:  # Another thread has taken it.
+                continue
             slots.remove(conn)
-        if conn._cachedssl.watch.are_files_current() and not _compat.is_dropped(conn):
-            return conn
+        if not _compat.is_dropped(conn):
+            return cast(SharedConnection, conn)
         _compat.close_unused(conn)
     return None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import OrderedDict
 from itertools import islice
-from typing import NamedTuple, Protocol
+from typing import Callable, NamedTuple, Protocol
 
 from .._diagnostics import counts, events
 from .._errors import BadFile, ContextError, MissingFile, Unshareable
@@ -13,7 +13,7 @@ from .._imports import PACKAGE
 from .._locking import Patience, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
 from . import files as _files
-from . import renewal, system_store
+from . import system_store
 from .files import MAX_PATHS, Files
 from .fill import BuiltContext
 from .settings import ContentKey, TLSSettings
@@ -74,7 +74,6 @@ class ContextCache:
         """Forget every context and file, and reset the counts."""
         self._store = Store(self._store.maxsize)
         _files.forget()
-        renewal.in_force.clear()
         events.start_afresh()
 
     def __repr__(self) -> str:
@@ -95,6 +94,18 @@ class ContextCache:
             except MissingFile as error:
                 self._store.wait_or_raise(error, {}, patience)
 
+    def _build_patiently(self, build: Callable[[], BuiltContext]) -> BuiltContext:
+        """For a context that is not kept. It too waits out a rewrite."""
+        patience = Patience(_RETRY_SECONDS)
+        while True:
+            try:
+                built = build()
+            except BadFile as error:
+                self._store.wait_or_raise(error, {}, patience)
+                continue
+            self._store.note_working(built.watch.files)
+            return built
+
     def _get(self, settings: TLSSettings, builder: Builder, may_repair: bool) -> Lookup:
         """The context for what the files hold now. With `may_repair`, it waits out a rewrite."""
         store = self._store
@@ -109,8 +120,8 @@ class ContextCache:
                 continue
             if lookup.built.cas.is_repaired and not may_repair:
                 raise ContextError("OpenSSL refuses the CA bundle")
-            for path in (*files, *lookup.built.watch.files):
-                remember(store.loaded_paths, path, None, MAX_PATHS)
+            store.note_working(files)
+            store.note_working(lookup.built.watch.files)
             if lookup.key or not patience.pause():  # If files keep changing, it is not kept.
                 return lookup
 
@@ -148,8 +159,8 @@ def _find_or_build(
     key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
     if built := store.find(key):
         return Lookup(built, key, is_hit=True)
-    user = hash((settings, builder))  # Who asks, whatever its files hold. It keeps no secret.
-    attempt = user, hash(key), may_repair
+    user = User(settings.without_secrets(), builder)
+    attempt = user, key, may_repair
     earlier_failure = store.failures.get(attempt)
 
     def key_still_holds() -> bool:
@@ -169,7 +180,7 @@ def _find_or_build(
             file.wait_until_settled()
         try:
             built = builder.build(settings, files, may_repair)
-        except ContextError as error:
+        except (BadFile, Unshareable) as error:  # Any other may be this thread's alone.
             if key_still_holds():
                 remember(store.failures, attempt, error.copied(), limit=16)
             raise
@@ -180,7 +191,7 @@ def _find_or_build(
     # Trying that again would cost a load of ours before each of the library's.
     if isinstance(earlier_failure, Unshareable) and earlier_failure.still_applies():
         raise earlier_failure.copied()
-    lookup, reason = single_flight((store, hash(key)), build)
+    lookup, reason = single_flight((store, key), build)
     if not lookup.is_hit:
         events.context_built(settings, lookup.built.cas, reason)
         if settings.has_cas:
@@ -188,7 +199,8 @@ def _find_or_build(
             if reason == EVICTED:
                 events.reloaded_after_eviction()
             elif reason == FIRST_USE:
-                events.first_use((key.content._replace(configure=None), builder))
+                material = ContextKey(key.content._replace(configure=None), builder, loaders=())
+                events.first_use(_outline_of(material))
     return lookup
 
 
@@ -205,6 +217,18 @@ class ContextKey(NamedTuple):
     loaders: tuple[object, ...]  # What a wrapper around one does must end with that wrapper.
 
 
+class User(NamedTuple):
+    """Who asks for a context, whatever its files hold."""
+
+    settings: TLSSettings
+    builder: Builder
+
+
+def _outline_of(key: ContextKey) -> object:
+    """Enough to tell, for the report, that a key has come back. It keeps nothing large alive."""
+    return key.content._replace(extra_ca=(), ca_data=None, configure=None), hash(key)
+
+
 class Store:
     """cache_clear replaces it whole, so that a load under way never meets half-cleared tables."""
 
@@ -214,11 +238,16 @@ class Store:
         self.misses = 0
         self.generation = object()  # Connections from before a cache_clear are not used again.
         # Each context, and the user that it was loaded for. The least recently used is first.
-        self.contexts: OrderedDict[ContextKey, tuple[BuiltContext, int]] = OrderedDict()
+        self.contexts: OrderedDict[ContextKey, tuple[BuiltContext, User]] = OrderedDict()
         self.failures: OrderedDict[object, ContextError] = OrderedDict()
         self.loaded_paths: OrderedDict[str, None] = OrderedDict()
-        self._keys: dict[int, ContextKey] = {}  # Of the context that was loaded for each user.
-        self._evicted: OrderedDict[int, str] = OrderedDict()  # By the hash of the key.
+        self._keys: dict[User, ContextKey] = {}  # Of the context that was loaded for each user.
+        self._evicted: OrderedDict[object, str] = OrderedDict()
+
+    def note_working(self, files: Files) -> None:
+        for path in files:
+            if path not in self.loaded_paths:
+                remember(self.loaded_paths, path, None, MAX_PATHS)
 
     def wait_or_raise(self, error: BadFile, files: Files, patience: Patience) -> None:
         """A fault may pass if its file has worked before, or is being rewritten just now."""
@@ -229,7 +258,7 @@ class Store:
             raise error
 
     def find(self, key: ContextKey) -> BuiltContext | None:
-        built, _ = self.contexts.get(key, (None, 0))
+        built, _ = self.contexts.get(key, (None, None))
         if built is None or not built.watch.is_current():
             return None
         with lock:
@@ -238,10 +267,10 @@ class Store:
                 self.contexts.move_to_end(key)
         return built
 
-    def add(self, key: ContextKey, built: BuiltContext, user: int) -> str:
+    def add(self, key: ContextKey, built: BuiltContext, user: User) -> str:
         """It replaces the context for what this user's files held before. Returns why it loaded."""
         with lock:
-            reason = self._evicted.pop(hash(key), FIRST_USE)
+            reason = self._evicted.pop(_outline_of(key), FIRST_USE)
             for superseded in (key, self._keys.get(user, key)):
                 if superseded in self.contexts:
                     self._remove(superseded)
@@ -262,12 +291,13 @@ class Store:
         position = int.from_bytes(os.urandom(4), "big") % candidates
         key = next(islice(self.contexts, position, None))
         self._remove(key)
-        remember(self._evicted, hash(key), EVICTED, MAX_PATHS)
+        remember(self._evicted, _outline_of(key), EVICTED, MAX_PATHS)
         counts.add(evictions=1)
 
     def _remove(self, key: ContextKey) -> None:
-        _, user = self.contexts.pop(key, (None, 0))
-        self._keys.pop(user, None)
+        _, user = self.contexts.pop(key, (None, None))
+        if user is not None:
+            self._keys.pop(user, None)
 
 
 default_cache = ContextCache()

@@ -12,13 +12,15 @@ from .._errors import BadFile, ContextError, Unshareable
 from .._formats import der
 from .._patches import temporarily
 from . import frozen, system_store
-from .files import snapshot
-from .settings import Configure
+from .files import BEING_REPLACED, snapshot
+from .settings import Configure, Identity
 from .trust_store import TrustStore
 from .watch import Watch
 
 # The methods that load a client's files. load_default_certs calls the first two.
 _LOADERS = ("load_verify_locations", "set_default_verify_paths", "load_cert_chain")
+# How those methods fail. They do not set the error's `filename`.
+_ABOUT_A_FILE = (ssl.SSLError, *BEING_REPLACED, IsADirectoryError, NotADirectoryError)
 _DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
 
 
@@ -31,7 +33,11 @@ def run(store: TrustStore, configure: Configure) -> None:
         with temporarily(context, {name: getattr(loaders, name) for name in _LOADERS}):
             configure(context)
     except OSError as error:
-        raise BadFile(f"configure= failed: {error}", *store.watch.files) from error
+        message = f"configure= failed: {error}"
+        if isinstance(error, _ABOUT_A_FILE) or error.filename is not None:
+            raise BadFile(message, *store.watch.files) from error
+        # Such as a deadline from a signal handler. It is not retried, or passed to other threads.
+        raise ContextError(message) from error
     _forget_temporary_files(store.watch)
     loaders.note_unseen_loads()
     if loaders.obstacle is not None:
@@ -79,9 +85,9 @@ class _Loaders:
         finally:
             self._count = self._store.certificate_count()
 
-    def _watched(self, path: Any) -> Any:
+    def _watched(self, path: Any, holds_cas: bool = True) -> Any:
         """The name under which OpenSSL gets it."""
-        return path and self._store.watch.add_file(os.fsdecode(path)).name_to_load()
+        return path and self._store.watch.add_file(os.fsdecode(path), holds_cas).name_to_load()
 
     def load_verify_locations(
         self, cafile: Any = None, capath: Any = None, cadata: Any = None
@@ -116,7 +122,20 @@ class _Loaders:
                 store.load_system_store(paths, files)
 
     def load_cert_chain(self, certfile: Any, keyfile: Any = None, password: Any = None) -> None:
-        self._own["load_cert_chain"](self._watched(certfile), self._watched(keyfile), password)
+        answers = [] if callable(password) else [password]
+
+        def ask() -> object:
+            answers.append(password())
+            return answers[-1]
+
+        names = [self._watched(path, holds_cas=False) for path in (certfile, keyfile)]
+        self._own["load_cert_chain"](*names, ask if callable(password) else password)
+        secret = answers[-1] if answers else None
+        if isinstance(secret, str):
+            secret = secret.encode()
+        key = os.fsdecode(keyfile) if keyfile else None
+        identity = Identity(os.fsdecode(certfile), key, bytes(secret) if secret else None)
+        self._store.watch.identities.append(identity)
 
 
 def _as_pem(cadata: str | bytes) -> bytes:

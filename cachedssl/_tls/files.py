@@ -15,7 +15,7 @@ from collections import OrderedDict
 from importlib import import_module
 from typing import Dict
 
-from .._errors import BadFile, ContextError, MissingFile, Uncacheable
+from .._errors import BadFile, ContextError, LockedFile, MissingFile, Uncacheable
 from .._formats import blocks
 from .._locking import remember
 
@@ -122,6 +122,11 @@ def snapshot(path: str) -> Snapshot:
 def are_current(files: Files) -> bool:
     """Whether each path still holds the same content. A `touch` is no change."""
     return all(snapshot(path).digest == file.digest for path, file in files.items())
+
+
+def are_latest(files: Files) -> bool:
+    """Whether a new look would give these very snapshots. It also renews the process's record."""
+    return all(snapshot(path) is file for path, file in files.items())
 
 
 def have_changed(files: Files) -> bool:
@@ -267,7 +272,7 @@ def read_file(path: str, name: str) -> tuple[bytes, os.stat_result]:
     except OSError as error:
         raise_unless_about_a_file(error)
         fix = "Check the path and its permissions, and that no other program has it locked"
-        raise BadFile(f"Cannot read {name}: {error.strerror}. {fix}.", name) from None
+        raise LockedFile(f"Cannot read {name}: {error.strerror}. {fix}.", name) from None
 
 
 def read_quickly(path: str, size: int) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._diagnostics.counts import clock
 from .._diagnostics.events import CALoad
-from .._errors import BadFile, ContextError, TooWeak, Unshareable
+from .._errors import BadFile, ContextError, LockedFile, TooWeak, Unshareable
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
 from . import frozen, system_store
@@ -172,8 +172,8 @@ def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Fil
         else:
             chain = _load_as_stock_does(context, identity, files)
     except BEING_REPLACED as error:
-        paths = [source for source in (identity.cert, identity.key) if isinstance(source, str)]
-        raise BadFile(f"Cannot read {' or '.join(paths)}: {error.strerror}.", *paths) from None
+        paths = identity.paths()
+        raise LockedFile(f"Cannot read {' or '.join(paths)}: {error.strerror}.", *paths) from None
     except OSError as error:
         raise_unless_about_a_file(error)
         raise

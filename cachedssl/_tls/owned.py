@@ -54,7 +54,7 @@ def load_once(
 
     if content not in held and single_flight((id(context), content), load_unless_held):
         counts.add(loads=1)
-        events.first_use(content)
+        events.first_use(hash(content))  # Which keeps no data alive.
     else:
         events.load_saved(held[content])
 

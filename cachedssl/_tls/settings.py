@@ -49,6 +49,9 @@ class Identity(NamedTuple):
     password: bytes | None = None
     is_any_format: bool = False  # True for a ClientCert, and False for plain PEM files.
 
+    def paths(self) -> list[str]:
+        return [source for source in (self.cert, self.key) if isinstance(source, str)]
+
     def __repr__(self) -> str:
         return _name_of(self.cert)
 
@@ -140,6 +143,20 @@ class TLSSettings(NamedTuple):
             identity=identity,
             system_store=tuple(map(digest, self.system_store)),
         )
+
+    def without_secrets(self) -> TLSSettings:
+        """For a table that outlives the context. A key or a password becomes its digest."""
+        if self.identity is None:
+            return self
+
+        def hidden(source: Source | None) -> bytes | None:
+            return digest_of(source).encode() if isinstance(source, bytes) else None
+
+        cert, key, password, is_any_format = self.identity
+        identity = Identity(
+            hidden(cert) or cert, hidden(key) or key, hidden(password), is_any_format
+        )
+        return self._replace(identity=identity)
 
     def __repr__(self) -> str:
         names = list(map(_name_of, self.ca_paths + self.extra_ca))

@@ -7,23 +7,29 @@ time that the context is used instead.
 from __future__ import annotations
 
 import os
+from typing import Collection
 
 from . import system_store
 from .files import Files, Snapshot, are_current, have_changed, signature, snapshot, status_of
+from .settings import Identity
 
 
 class Watch:
     def __init__(self) -> None:
         self.files: Files = {}  # What configure= has loaded.
+        self.identities: list[Identity] = []  # The client certificates among those files.
+        self._ca_paths: set[str] = set()  # The paths of the CAs among them.
         self.system_store: object = None  # Where that was, if configure= has loaded it.
         # For each entry of a directory: its signature, or its digest where that can hide a write.
         self.entries: dict[str, object] = {}
 
-    def add_file(self, path: str) -> Snapshot:
+    def add_file(self, path: str, holds_cas: bool = True) -> Snapshot:
         """Call this before the load. If the same path is loaded twice, the first look stands."""
         file = self.files.setdefault(path, snapshot(path))
         if file.problem is not None and file.problem.__cause__:  # No descriptor is free.
             raise file.problem
+        if holds_cas:
+            self._ca_paths.add(path)
         file.wait_until_settled()
         return file
 
@@ -36,16 +42,31 @@ class Watch:
 
     def are_files_current(self) -> bool:
         """Every request asks this of an open connection, as it does for its own `verify`."""
-        if self.system_store and self.system_store != system_store.state():
+        if self._has_system_store_moved():
             return False
         return not self.files or are_current(self.files)
 
+    def are_cas_current(self) -> bool:
+        return not self._has_system_store_moved() and self._are_current(self._ca_paths)
+
+    def changed_identities(self) -> list[Identity]:
+        return [each for each in self.identities if not self._are_current(each.paths())]
+
+    def _are_current(self, paths: Collection[str]) -> bool:
+        return are_current({path: file for path, file in self.files.items() if path in paths})
+
+    def _has_system_store_moved(self) -> bool:
+        return self.system_store is not None and self.system_store != system_store.state()
+
     def is_current(self) -> bool:
         """A new or borrowed connection also looks at the entries, which may be many."""
+        return self.are_entries_current() and self.are_files_current()
+
+    def are_entries_current(self) -> bool:
         for path, state in self.entries.items():
             if state != (snapshot(path).digest if isinstance(state, str) else signature(path)):
                 return False
-        return self.are_files_current()
+        return True
 
     def has_changed(self) -> bool:
         """It is called after a load. Content that was swapped and put back is a change."""

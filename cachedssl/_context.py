@@ -33,14 +33,15 @@ def cache_info() -> CacheInfo:
 
 
 def cache_clear() -> None:
-    """Empty the process-wide cache, and close idle shared connections.
+    """Empty the process-wide cache, and close its idle shared connections.
 
     Example::
 
         cachedssl.cache_clear()  # The next request loads its CAs again.
     """
+    generation = default_cache._store.generation
     default_cache.cache_clear()
-    close_shared_connections()
+    close_shared_connections(generation)
 
 
 def get_context(

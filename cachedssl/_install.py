@@ -201,7 +201,11 @@ def cache_in_force() -> ContextCache:
     return (_current or _DEFAULTS).options.cache
 
 
-def close_shared_connections() -> None:
-    """Nothing is idle before the module has been imported to its end."""
-    if close_all := getattr(sys.modules.get(f"{PACKAGE}._sharing.idle"), "close_all", None):
-        close_all()
+def close_shared_connections(generation: object = None) -> None:
+    """All that are idle, or those of one generation of a cache.
+
+    Nothing is idle before the module has been imported to its end.
+    """
+    close_all = getattr(sys.modules.get(f"{PACKAGE}._sharing.idle"), "close_all", None)
+    if close_all is not None:
+        close_all(generation)

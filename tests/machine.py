@@ -287,6 +287,10 @@ class Machine:
 
     def touch(self, name):
         self.disk.touch(name)
+        directory, _, entry = name.partition("/")
+        for client, request in list(self.precedents):
+            if entry and directory in context_names(client, request):  # Its times are watched.
+                del self.precedents[client, request]
 
     def renew(self, identity, how, person):
         if identity == "one file":

@@ -106,6 +106,13 @@ def test_clearing_another_cache_changes_nothing(new, paths):
     assert warm.seen() == "SSLError"
 
 
+def test_clearing_the_default_cache_leaves_anothers_shared_connections(call):
+    own = {"cache": cachedssl.ContextCache()}
+    assert [call(options=own)["connection"], call()["connection"]] == [1, 2]
+    cachedssl.cache_clear()
+    assert [call(options=own)["connection"], call()["connection"]] == [1, 3]
+
+
 def test_other_cas_end_it(new, paths, bundle, other_ca):
     warm = new()
     assert warm.seen() == ("alice", 1)

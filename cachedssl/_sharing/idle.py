@@ -118,8 +118,12 @@ def _at_exit() -> None:
         sweeper.join(1)
 
 
-def close_all() -> None:
-    _close(entries())
+def close_all(generation: object = None) -> None:
+    """Given the `generation` of a cache, only the connections that were made with it."""
+    for entry in entries():
+        tag = entry.key.tag
+        if generation is None or tag is None or tag.generation is generation:
+            _close([entry])
 
 
 atexit.register(_at_exit)

@@ -11,13 +11,13 @@ if job["style"] == "grequests":
 import gc  # noqa: E402
 import inspect  # noqa: E402
 import itertools  # noqa: E402
-import ssl  # noqa: E402
 import time  # noqa: E402
 import warnings  # noqa: E402
 from concurrent.futures import ThreadPoolExecutor  # noqa: E402
 from pathlib import Path  # noqa: E402
 
 from . import clients  # noqa: E402
+from .counting import Loads  # noqa: E402
 
 MAX_REQUESTS_PER_ROUND = 200_000
 
@@ -76,25 +76,18 @@ def make_runner(get):
 
 
 def count_loads():
-    loads, context_class = [], ssl.SSLContext
+    loads = Loads().start()
     if job["pyopenssl"]:
         from urllib3.contrib import pyopenssl
 
         pyopenssl.inject_into_urllib3()
-        context_class = pyopenssl.PyOpenSSLContext
-    load = context_class.load_verify_locations
+        load = pyopenssl.PyOpenSSLContext.load_verify_locations
 
-    def counted(self, *args, **kwargs):
-        loads.append(None)
-        return load(self, *args, **kwargs)
+        def counted(self, *args, **kwargs):  # cachedssl does no more for a wrapper on this class.
+            loads.append("pyOpenSSL")
+            return load(self, *args, **kwargs)
 
-    def counted_system_store(self):
-        loads.append(None)
-        return load_system_store(self)
-
-    load_system_store = ssl.SSLContext.set_default_verify_paths
-    context_class.load_verify_locations = counted
-    ssl.SSLContext.set_default_verify_paths = counted_system_store
+        pyopenssl.PyOpenSSLContext.load_verify_locations = counted
     return loads
 
 
@@ -122,7 +115,7 @@ def prepare_for_store():
 
 
 def main():
-    # cachedssl checks what a wrapped loader has loaded, once. A real new process has no wrapper.
+    # The counter imports ctypes. A new process may not have it, and must pay if cachedssl needs it.
     loads = None if job["cold"] or job["store"] else count_loads()
     if job["verify"] is True:
         import certifi

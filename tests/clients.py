@@ -140,9 +140,8 @@ class EveryClient:
 
     def test_nothing_is_repaired(self, new, server, ca, write):
         write(pem(ca).decode().encode("utf-16"), "bundle.pem")
-        repaired = cachedssl.report().repaired
         assert not is_success(as_plain(lambda: verdict(lambda: new(server).get())))
-        assert cachedssl.report().repaired == repaired
+        assert cachedssl.report().repaired == ()
 
     def test_its_context_reads_as_a_plain_one(self, new, server):
         def scenario():
@@ -155,7 +154,7 @@ class EveryClient:
 
         assert len(as_plain(scenario)[2]) == 1
 
-    def test_it_is_off_by_default_and_after_uninstall(self, new, server, loads):
+    def test_it_is_off_by_default_and_after_uninstall(self, new, server):
         with cachedssl.install():
             assert is_plain(new(server).context)
         cachedssl.install(other_clients=True)
@@ -167,14 +166,13 @@ class EveryClient:
         assert is_success(verdict(kept.get))
 
     def test_the_report_counts_its_loads(self, new, server, loads):
-        before = cachedssl.report()
         with cachedssl.install(other_clients=True):
             clients = [new(server) for _ in range(4)]
             assert all(is_success(verdict(client.get)) for client in clients)
             clients[-1].context.set_ciphers("DEFAULT")
-            after = cachedssl.report()
-        assert after.loads - before.loads == len(loads) == 2
-        assert (after.loads_saved - before.loads_saved, after.not_covered) == (2, ())
+            report = cachedssl.report()
+        assert report.loads == len(loads) == 2
+        assert (report.loads_saved, report.not_covered) == (2, ())
 
     def test_a_write_that_is_undone_costs_no_load(self, new, server, loads):
         with cachedssl.install(other_clients=True):
@@ -243,12 +241,12 @@ class EveryClient:
 
         assert as_plain(scenario) == [False, True]
 
-    def test_a_self_signed_server_loads_once(self, new, serve, server, write, loads):
+    def test_a_self_signed_server_loads_once(self, new, serve, server, write, either_loads):
         certificate = self_signed()
         write(certificate.cert_chain_pems[0].bytes(), "bundle.pem")
         servers = serve(certificate), server
         assert as_plain(lambda: [is_success(verdict(new(s).get)) for s in servers]) == [True, False]
-        assert len(loads) == 2 + 1
+        assert len(either_loads) == 2 + 1
 
 
 def patch_loaders(monkeypatch, paths):

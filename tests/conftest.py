@@ -15,6 +15,8 @@ import trustme
 from requests.adapters import HTTPAdapter
 
 import cachedssl
+from benchmarks.counting import Loads, load_uncounted
+from cachedssl._diagnostics import counts
 
 from .servers import ConnectProxy, Origin, Server, SocksProxy
 from .support import ROOT, collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
@@ -40,7 +42,9 @@ def _clean_process(request, monkeypatch):
             ("SSL", "NIX_SSL", "CACHEDSSL_")
         ):
             monkeypatch.delenv(name)
+    counts.reset()  # What report() shows.
     yield
+    monkeypatch.undo()  # First, since a patch can keep uninstall() from finding a hook.
     cachedssl.uninstall()
     cachedssl.cache_clear()
     if stock_fails_to_load.mark in request.node.iter_markers():
@@ -123,8 +127,7 @@ def serve(leaf, client_ca):
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             certificate.configure_cert(context)
-            # Not through the Python class, where `loads` would count it.
-            super(ssl.SSLContext, context).load_verify_locations(cadata=pem(client_ca).decode())
+            load_uncounted(context, cadata=pem(client_ca).decode())
             context.verify_mode = ssl.CERT_OPTIONAL
             context.set_alpn_protocols(["x-test", "http/1.1"])
             for name, value in settings.items():
@@ -169,31 +172,28 @@ def session():
         yield session
 
 
-class Loads(list):
-    """What was loaded. `before` and `after` can be set to act around each load."""
-
-    before = after = staticmethod(lambda source: None)
+@pytest.fixture
+def loads():
+    """What OpenSSL has loaded, for cachedssl or anybody else. cachedssl cannot see this count."""
+    seen = Loads().start()
+    yield seen
+    seen.stop()
 
 
 @pytest.fixture
-def loads(monkeypatch):
-    seen = Loads()
-    load = ssl.SSLContext.load_verify_locations
-
-    def load_verify_locations(self, cafile=None, capath=None, cadata=None):
-        source = cafile or capath or "memory"
-        seen.append(source)
-        seen.before(source)
-        load(self, cafile, capath, cadata)
-        seen.after(source)
-
-    def load_system_store(self):
-        seen.append("system")
-        super(ssl.SSLContext, self).set_default_verify_paths()
-
-    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", load_verify_locations)
-    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", load_system_store)
+def wrapped_loads(monkeypatch):
+    """What a program sees that wraps ssl.SSLContext's loaders. cachedssl notices that."""
+    seen, cls = Loads(), ssl.SSLContext
+    loaders = seen.loaders(cls.load_verify_locations, cls.set_default_verify_paths)
+    for name, loader in loaders.items():
+        monkeypatch.setattr(cls, name, loader)
     return seen
+
+
+@pytest.fixture(params=["loads", "wrapped_loads"])
+def either_loads(request):
+    """Runs a test once with each of the two counters."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

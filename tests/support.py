@@ -273,7 +273,7 @@ def pool_of(adapter, url, verify):
 
 
 def said(caplog):
-    """Apart from a process's progress, which depends on the tests that ran before."""
+    """What cachedssl has logged, apart from a process's progress."""
     lines = [record.getMessage() for record in caplog.records if record.name == "cachedssl"]
     return [line for line in lines if not line.startswith("[process ")]
 

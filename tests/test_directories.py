@@ -386,16 +386,27 @@ def test_a_warm_session_does_not_look_at_the_entries(session, server, ca, hashed
 
 
 @needs_posix
-def test_the_system_store_is_one_load_and_entries_that_its_file_holds_are_not_read(
+def test_the_system_store_is_loaded_once_and_entries_that_its_file_holds_are_not_read(
     store, server, other_server, ca, other_ca, write, loads
 ):
     Path(store.file).write_bytes(pem(ca))
     write(b"OpenSSL never reads this.", f"certs/{hashed_name(ca)}")
     write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
-    before = cachedssl.report().loads
     cachedssl.install()
     assert all(with_urllib3(each.url) for each in (server, other_server) * 2)
-    assert (len(loads), cachedssl.report().loads - before) == (1, 1)
+    file, _other_entry = loads  # One load, in two parts.
+    assert (file, cachedssl.report().loads) == (os.path.realpath(store.file), 1)
+
+
+@needs_posix
+def test_a_program_that_wraps_the_loaders_sees_the_system_store_loaded_once(
+    store, server, other_server, ca, other_ca, write, wrapped_loads
+):
+    Path(store.file).write_bytes(pem(ca))
+    write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
+    cachedssl.install()
+    assert all(with_urllib3(each.url) for each in (server, other_server) * 2)
+    assert (wrapped_loads, cachedssl.report().loads) == (["system"], 1)
 
 
 @needs_posix

@@ -8,6 +8,7 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 import cachedssl
+from benchmarks.counting import load_uncounted
 
 from .support import (
     crl_pem,
@@ -32,7 +33,7 @@ TLS_1_2 = ssl.TLSVersion.TLSv1_2
 def replace(monkeypatch):
     def replace(bundle):
         context = urllib3.util.ssl_.create_urllib3_context()
-        ssl.SSLContext.__base__.load_verify_locations(context, bundle)  # `loads` does not count it.
+        load_uncounted(context, bundle)
         monkeypatch.setattr(requests.adapters, "_preloaded_ssl_context", context)
         return context
 

@@ -263,9 +263,11 @@ def test_trust_that_a_client_could_not_be_given_later_is_left_alone(
     assert entries["capitals"] != name, "The CA needs a name whose hash has a letter in it."
     if place in ("file", "URI"):
         monkeypatch.setenv("SSL_CERT_DIR", "file:" * (place == "URI") + other_bundle)
+        reason = "SSL_CERT_DIR names what is not a directory"
     else:
         data = der(other_ca) if place == "DER entry" else pem(other_ca)
-        write(data, "certs/" + entries.get(place, name[:-1] + "r0"))
+        entry = write(data, "certs/" + entries.get(place, name[:-1] + "r0"))
+        reason = f"the CA directory entry {entry} is misnamed, or is not just one PEM certificate"
 
     def scenario():
         client = HTTPClient(other_server)
@@ -275,7 +277,7 @@ def test_trust_that_a_client_could_not_be_given_later_is_left_alone(
     written_to, untouched = as_plain(scenario)
     assert is_success(written_to) == is_success(untouched)
     assert cachedssl.cache_info().currsize == 0  # Which of these is trusted varies with OpenSSL.
-    assert "Not caching: SSL_CERT_DIR" in str(cachedssl.report())
+    assert list(cachedssl.report().bypassed) == [f"Not caching: {reason}"]
 
 
 @pytest.mark.skipif(IS_PYPY, reason="PyPy frees nothing promptly")

@@ -84,7 +84,7 @@ def test_plain_http_through_a_proxy_is_stocks(scheme, proxy, serve, bundle):
 
 
 @needs_https_proxies
-def test_a_forwarding_proxy_is_left_to_stock(proxy, server, bundle, other_bundle, loads):
+def test_a_forwarding_proxy_is_left_to_stock(proxy, server, bundle, other_bundle):
     forwarder = proxy("https")
     adapter = in_proxy_manager(cachedssl.CachedSSLAdapter, use_forwarding_for_https=True)
     with mounted(adapter()) as session:

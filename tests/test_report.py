@@ -17,7 +17,6 @@ import urllib3
 from urllib3.util.ssl_ import create_urllib3_context
 
 import cachedssl
-from cachedssl._diagnostics import counts
 
 from .clients import urlopen
 from .support import (
@@ -34,10 +33,9 @@ from .support import (
 
 
 @pytest.fixture(autouse=True)
-def _fresh_counts(monkeypatch):
+def _no_other_clients(monkeypatch):
     for name in ("botocore", "httpx", "httpx2"):  # A pytest plugin may have imported them.
         monkeypatch.delitem(sys.modules, name, raising=False)
-    counts.reset()
 
 
 def test_it_counts_real_loads_over_every_cache(server, other_server, bundle, loads):
@@ -200,7 +198,6 @@ def test_it_names_a_plain_adapter_that_was_mounted_on_our_session(session, serve
     with cachedssl.install():
         assert trusts(session, server.url, verify=bundle)
     assert cachedssl.report().bypassed == {}
-    counts.reset()
     assert trusts(session, server.url, verify=bundle)
     text = str(cachedssl.report())
     assert re.search(r"mounted on a cachedssl.Session.*test_report.Theirs.*install\(\)", text)

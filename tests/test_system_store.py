@@ -12,7 +12,6 @@ import trustme
 import urllib3
 
 import cachedssl
-from cachedssl._diagnostics import counts
 from cachedssl._tls import native, system_store
 
 from . import standalone
@@ -69,10 +68,9 @@ def strangers():
 
 
 @pytest.fixture(autouse=True)
-def _fresh_counts(monkeypatch):
+def _no_other_clients(monkeypatch):
     for name in ("botocore", "httpx", "httpx2"):  # A pytest plugin may have imported them.
         monkeypatch.delitem(sys.modules, name, raising=False)
-    counts.reset()
 
 
 @pytest.mark.parametrize("file", ["missing", "empty", "one company CA"])

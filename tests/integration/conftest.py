@@ -5,19 +5,15 @@ import pytest
 
 from ..support import run_python
 
-# Imports nothing that gevent patches, and counts loads from the moment `ssl` is imported.
+# Imports nothing that gevent patches. `loads` exists once count_loads() has been called.
 PRELUDE = """
 import os
 URL, OTHER_URL, CA = os.environ["URL"], os.environ["OTHER_URL"], os.environ["CA"]
-loads = []
 
 def count_loads():
-    import _ssl, ssl
-    plain = next(c for c in ssl.SSLContext.__mro__ if c.__base__ is _ssl._SSLContext)
-    def load(self, *args, **kwargs):
-        loads.append(args or kwargs)
-        return _ssl._SSLContext.load_verify_locations(self, *args, **kwargs)
-    plain.load_verify_locations = load
+    global loads
+    from benchmarks.counting import Loads
+    loads = Loads().start()
 
 def trusts(client, url, **kwargs):
     import requests

@@ -73,7 +73,9 @@ def test_an_own_context_and_the_slow_relay(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "libraries"), [("httpx", 1), ("urlopen", 1), ("mixed", 4)])
-def test_other_clients(name, libraries):
+def test_other_clients(name, libraries, tmp_path, monkeypatch):
+    # What this machine's CA directory has beyond the bundle would take a load of its own.
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
     progress = types.SimpleNamespace(update=lambda: None)
     workload = WORKLOADS[name]._replace(needs=None)
     with lab() as place:

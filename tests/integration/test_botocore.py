@@ -11,7 +11,6 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError
 
 import cachedssl
-from cachedssl._diagnostics import counts
 
 from ..clients import EveryClient, as_plain, is_success, verdict
 from ..support import collect_garbage, outcome, pem, said, together, unverified
@@ -116,7 +115,6 @@ def test_a_patch_decides(new, name, serve, monkeypatch):
 
 
 def test_without_the_option_the_report_names_it(new, server, caplog):
-    counts.reset()
     cachedssl.install()
     for _ in range(10):
         new(server).get()

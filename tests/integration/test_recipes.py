@@ -187,8 +187,6 @@ def test_aiohttp_needs_no_recipe(script, bundle):
                     return response.status
             except aiohttp.ClientSSLError:
                 return "refused"
-        import ssl
-        ssl.SSLContext.set_default_verify_paths = loads.append
         print([asyncio.run(status(url)) for url in (URL, URL, OTHER_URL)], loads)
         """,
         SSL_CERT_FILE=bundle,

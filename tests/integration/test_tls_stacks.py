@@ -17,6 +17,7 @@ VERDICTS = """
         print([trusts(requests, url, verify=verify) for verify in (CA, True, False, CA)])
 """
 COUNT_PYOPENSSL_LOADS = """
+    loads = []
     load = p.PyOpenSSLContext.load_verify_locations
     p.PyOpenSSLContext.load_verify_locations = lambda *a, **k: loads.append(a) or load(*a, **k)
 """

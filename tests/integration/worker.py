@@ -2,22 +2,14 @@
 
 import json
 import os
-import ssl
 
 import requests
 
 import cachedssl
+from benchmarks.counting import Loads
 
-loads = []
-_load = ssl.SSLContext.load_verify_locations
-
-
-def _counted_load(self, *args, **kwargs):
-    loads.append(os.getpid())
-    _load(self, *args, **kwargs)
-
-
-ssl.SSLContext.load_verify_locations = _counted_load
+loads = Loads().start()
+os.register_at_fork(after_in_child=loads.clear)
 if os.environ.get("PRELOAD"):
     cachedssl.install(share_connections=True)
     cachedssl.get_context(os.environ["CA"])
@@ -29,7 +21,7 @@ def job(_=None):
     try:
         requests.get(os.environ["OTHER_URL"], verify=os.environ["CA"])
     except requests.exceptions.SSLError:
-        return os.getpid(), loads.count(os.getpid())
+        return os.getpid(), len(loads)
     raise AssertionError("an unknown CA was trusted")
 
 

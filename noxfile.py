@@ -1,6 +1,7 @@
 """`nox` runs everything that CI runs. `nox --list` names the parts."""
 
 import os
+import random
 import shutil
 import tempfile
 from pathlib import Path
@@ -25,14 +26,18 @@ MATRIX = [
     ("3.14t", "", ""),
     ("pypy3.9", "", ""),
 ]
+# The tests run in random order. Set ORDER_SEED to repeat one.
+ORDER_SEED = os.environ.get("ORDER_SEED") or random.randrange(1_000_000)
 PYTEST = [
     "-m",
     "pytest",
     "-q",
     "-p",
     "no:cacheprovider",
-    "--numprocesses=0",
-]  # CI runs three at once.
+    "--numprocesses=0",  # CI runs three sessions at once.
+    f"--random-order-seed={ORDER_SEED}",
+    "--random-order-bucket=global",
+]
 
 
 def skip_if_asked(session, name):

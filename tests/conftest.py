@@ -35,6 +35,13 @@ def pytest_collection_finish():
         gc.freeze()
 
 
+def pytest_terminal_summary(terminalreporter, config):
+    """pytest-random-order gives its seed only in the header, which -q hides."""
+    seed = config.getoption("random_order_seed", "default:")
+    if not seed.startswith("default:"):
+        terminalreporter.write_line(f"Tests ran in random order, with --random-order-seed={seed}")
+
+
 @pytest.fixture(autouse=True)
 def _clean_process(request, monkeypatch):
     for name in list(os.environ):

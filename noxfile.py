@@ -38,6 +38,7 @@ PYTEST = [
     f"--random-order-seed={ORDER_SEED}",
     "--random-order-bucket=global",
 ]
+STATE_MACHINE_EXAMPLES = 300
 
 
 def skip_if_asked(session, name):
@@ -211,6 +212,30 @@ def threaded_start(session):
     session.run("python", "-c", "import ssl; assert '3.3.4' in ssl.OPENSSL_VERSION")
     checks = ["tests/test_directories.py", "-k", "start_together"]
     session.run("python", *PYTEST, *checks, env={"THREADED_STARTS": "30"})
+
+
+def run_state_machine(session, *pins):
+    session.install(".[test]", *pins)
+    env = {
+        "STATE_MACHINE_EXAMPLES": str(STATE_MACHINE_EXAMPLES),
+        "STATE_MACHINE_SEED": os.environ.get("STATE_MACHINE_SEED") or "1",
+    }
+    session.log(f"STATE_MACHINE_SEED={env['STATE_MACHINE_SEED']}")
+    checks = ["tests/test_state_machine.py", "--timeout=3600"]  # The whole run can be one test.
+    session.run("python", *PYTEST, *checks, *session.posargs, env=env)
+
+
+@nox.session(python=find("3.8"))
+def state_machine_oldest(session):
+    """The long run of the state machine, on the oldest requests and urllib3."""
+    skip_if_asked(session, "3.8")
+    run_state_machine(session, "requests==2.22.0", "urllib3==1.25.8")
+
+
+@nox.session
+def state_machine_newest(session):
+    """The long run of the state machine, on the newest requests and urllib3."""
+    run_state_machine(session)
 
 
 @nox.session

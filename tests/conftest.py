@@ -35,6 +35,18 @@ def pytest_collection_finish():
         gc.freeze()
 
 
+@pytest.hookimpl(wrapper=True, trylast=True)  # Inside the test's warning filters.
+def pytest_runtest_protocol(item):
+    """A test that may leave sockets to the collector must not leave them to the next test.
+
+    A fixture's teardown is too early for that, since pytest still holds the test's fixtures then.
+    """
+    result = yield
+    if any("ignore::ResourceWarning" in mark.args for mark in item.iter_markers("filterwarnings")):
+        collect_garbage()
+    return result
+
+
 def pytest_terminal_summary(terminalreporter, config):
     """pytest-random-order gives its seed only in the header, which -q hides."""
     seed = config.getoption("random_order_seed", "default:")

@@ -126,6 +126,8 @@ def test_a_quick_start(sdk, script, server, other_server, bundle, tmp_path):
         from azure.core.rest import HttpRequest
         if {sdk == "stripe"}:
             stripe.ca_bundle_path = CA
+        if {sdk == "sentry_sdk"}:
+            import aiohttp  # Its init() would, and importing that loads the system store twice.
 
         def cluster(url):
             clusters = [{{"name": "c", "cluster": {{"server": url, "certificate-authority": CA}}}}]

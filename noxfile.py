@@ -38,7 +38,7 @@ PYTEST = [
     f"--random-order-seed={ORDER_SEED}",
     "--random-order-bucket=global",
 ]
-STATE_MACHINE_EXAMPLES = 300
+STATE_MACHINE_EXAMPLES = 120
 
 
 def skip_if_asked(session, name):

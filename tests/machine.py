@@ -278,6 +278,7 @@ class Machine:
 
     def write(self, name, how, content):
         self.disk.write(name, how, content)
+        self._note_new_times(name)
 
     def roll_back(self, name):
         self.disk.roll_back(name)
@@ -287,9 +288,13 @@ class Machine:
 
     def touch(self, name):
         self.disk.touch(name)
+        self._note_new_times(name)
+
+    def _note_new_times(self, name):
+        """A directory's entry counts as rewritten, even if it holds what it held."""
         directory, _, entry = name.partition("/")
         for client, request in list(self.precedents):
-            if entry and directory in context_names(client, request):  # Its times are watched.
+            if entry and directory in context_names(client, request):
                 del self.precedents[client, request]
 
     def renew(self, identity, how, person):

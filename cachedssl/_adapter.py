@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import weakref
 from contextvars import ContextVar
 from importlib import import_module
@@ -25,7 +26,7 @@ from ._request.pool import Pool
 from ._request.verify import Cert, Verify
 from ._switch import is_disabled
 from ._tls.cache import ContextCache
-from ._tls.settings import Configure
+from ._tls.settings import Configure, Source
 
 if TYPE_CHECKING:
     from requests import Session as _RequestsSession
@@ -37,6 +38,7 @@ else:
     PoolManager = defined_class(import_module("urllib3.poolmanager"), "PoolManager")
 
 _POOLING = ("pool_connections", "pool_maxsize", "max_retries", "pool_block")
+_UNKNOWN_CA = re.compile("unable to get (local )?issuer|self.signed certificate")
 _Init = TypeVar("_Init", bound=Callable[..., None])
 
 # The proof from each cert_verify within the `send` that is under way in this thread.
@@ -213,9 +215,10 @@ def _new_adapter(
     return adapter
 
 
-def _explain_if_it_lacks_extra_ca(adapter: object) -> None:
+def _explain_if_it_lacks(extra_ca: tuple[Source, ...], adapter: object) -> None:
     binder = getattr(adapter, "_cachedssl_binder", None)
-    if binder is None or not binder.options.extra_ca:
+    its_own = () if binder is None else binder.options.extra_ca
+    if not its_own or not set(extra_ca).issubset(its_own):
         cause = f"the {type(adapter).__name__} that was mounted on the Session lacks its extra_ca"
         fix = "Mount a CachedSSLAdapter(extra_ca=...), or give Session the adapter's arguments."
         events.warn(f"A server's certificate was refused, and {cause}. {fix}")
@@ -233,6 +236,7 @@ class Session(_RequestsSession):
     __module__ = PACKAGE
     __attrs__ = [*_RequestsSession.__attrs__, "_cachedssl_given"]  # noqa: RUF012  What is pickled.
     _cachedssl_given: tuple[str, ...] = ()  # Which of extra_ca and configure it was made with.
+    _cachedssl_extra_ca: tuple[Source, ...] = ()  # Only for the log, and so not pickled.
 
     def __init__(
         self,
@@ -266,6 +270,7 @@ class Session(_RequestsSession):
         # Plain HTTP gets the pool sizes and retries too. Stock's adapter would refuse a ClientCert.
         self.mount("http://", _new_adapter(self._spare_adapter("http://"), pooling, cache=cache))
         options = adapter._cachedssl_binder.options
+        self._cachedssl_extra_ca = options.extra_ca
         given = {"extra_ca": options.extra_ca, "configure": options.configure}
         self._cachedssl_given = tuple(name for name, value in given.items() if value)
 
@@ -284,8 +289,9 @@ class Session(_RequestsSession):
         except requests.exceptions.SSLError as error:
             # A redirect has a call of its own.
             is_own = error.request is request
-            if is_own and "extra_ca" in self._cachedssl_given and "verify failed" in str(error):
-                _explain_if_it_lacks_extra_ca(super().get_adapter(str(request.url)))
+            if is_own and "extra_ca" in self._cachedssl_given and _UNKNOWN_CA.search(str(error)):
+                adapter = super().get_adapter(str(request.url))
+                _explain_if_it_lacks(self._cachedssl_extra_ca, adapter)
             raise
 
     def get_adapter(self, url: str) -> requests.adapters.BaseAdapter:

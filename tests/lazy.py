@@ -3,7 +3,7 @@
 import os
 import sys
 
-_EAGER = ("_pytest", "pytest", "pluggy", "_hypothesis", "coverage", "tests", "xdist")
+_EAGER = ("_pytest", "pytest", "pluggy", "coverage", "tests", "xdist")
 
 sys.set_lazy_imports_filter(lambda importer, *_: not str(importer).startswith(_EAGER))
 sys.set_lazy_imports("all")

@@ -86,3 +86,25 @@ def test_one_threads_failure_in_configure_is_its_own(error, server, bundle, monk
     first, waiting, single_flight = threading.Lock(), [], _cache.single_flight
     monkeypatch.setattr(_cache, "single_flight", count_waiters)
     assert sorted(together(4, visit)) == [False, True, True, True]
+
+
+def test_after_such_a_failure_the_waiters_do_not_take_turns(server, bundle, monkeypatch):
+    def configure(context):
+        if first.acquire(blocking=False):
+            assert eventually(lambda: len(waiting) >= 4)
+        else:
+            barrier.wait(10)
+        raise TimeoutError("the secret store is down")
+
+    def count_waiters(key, load):
+        waiting.append(None)
+        return single_flight(key, load)
+
+    def visit(_):
+        with cachedssl.Session(configure=configure) as session:
+            return trusts(session, server.url, verify=bundle)
+
+    first, barrier = threading.Lock(), threading.Barrier(3)
+    waiting, single_flight = [], _cache.single_flight
+    monkeypatch.setattr(_cache, "single_flight", count_waiters)
+    assert together(4, visit) == [False] * 4

@@ -7,12 +7,13 @@ import threading
 
 import pytest
 import requests
+import trustme
 import urllib3
 from requests.adapters import HTTPAdapter
 
 import cachedssl
 
-from .support import URLLIB3, by_hand, pem, said, together, trusts
+from .support import URLLIB3, by_hand, mounted, pem, said, together, trusts
 
 
 def test_a_patched_cert_verify_may_take_a_context(server, other_server, bundle, monkeypatch):
@@ -78,14 +79,33 @@ def test_a_borrowed_connection_saves_a_load(call, sharer, server):
     assert (after.loads - before.loads, after.loads_saved - before.loads_saved) == (1, 13)
 
 
-@pytest.mark.parametrize("adapter", [HTTPAdapter, cachedssl.CachedSSLAdapter])
+class WithAnotherCA(cachedssl.CachedSSLAdapter):
+    def __init__(self, **kwargs):
+        super().__init__(extra_ca=pem(trustme.CA()), **kwargs)
+
+
+def test_a_key_beside_a_value_that_is_no_path_stays_out_of_the_error(server, bundle, leaf):
+    class Own(HTTPAdapter):
+        def cert_verify(self, *args):
+            super().cert_verify(*args)
+
+    text = leaf.private_key_pem.bytes().decode()
+    with cachedssl.install(), mounted(Own()) as session:
+        with pytest.raises(OSError, match="Could not find") as raised:
+            session.get(server.url, verify=bundle, cert=(text, False))
+    assert text.splitlines()[1] not in str(raised.value)
+
+
+@pytest.mark.parametrize("adapter", [HTTPAdapter, cachedssl.CachedSSLAdapter, WithAnotherCA])
 def test_the_log_says_that_a_mounted_adapter_lacks_extra_ca(
-    adapter, server, other_server, ca, other_bundle, caplog
+    adapter, serve, server, other_server, ca, other_ca, other_bundle, caplog
 ):
     with cachedssl.Session(extra_ca=pem(ca)) as session:
         assert trusts(session, server.url, verify=other_bundle)
         session.mount("https://", adapter(max_retries=0))
         assert trusts(session, other_server.url, verify=other_bundle)
+        misnamed = serve(other_ca.issue_cert("elsewhere.test"))
+        assert not trusts(session, misnamed.url, verify=other_bundle)
         assert said(caplog) == []
         assert not trusts(session, server.url, verify=other_bundle)
     (message,) = said(caplog)

@@ -96,6 +96,34 @@ def test_each_session_that_has_used_it_goes_on_until_it_is_closed(new, paths):
     assert [first.seen(), second.seen()] == ["SSLError", before[1]]
 
 
+def test_a_connection_that_was_busy_during_a_renewal_does_not_come_back(
+    new, paths, identity, server
+):
+    warm = new()
+    download = warm.session.get(f"{server.url}/halves", stream=True, **warm.arguments)
+    for source, path in zip(identity("bob"), paths):
+        copy(source, path)
+    assert warm.seen() == ("bob", 2)
+    server.gate.set()
+    assert download.content == b"firstlater"
+    os.truncate(paths[1], 0)
+    assert warm.seen() == ("bob", 2)
+    assert eventually(lambda: len(server.open) == 1)
+
+
+def test_a_file_that_configure_failed_to_load_counts_as_a_change(server, bundle, identity, write):
+    def configure(context):
+        if outcome(context.load_cert_chain, new) == "SSLError":
+            context.load_cert_chain(*old)
+
+    old, new = identity("alice"), write(b"")
+    with closing(Client(server.url, bundle, old, configure, shares=False)) as warm:
+        assert warm.seen() == ("alice", 1)
+        rename(new, b"".join(Path(path).read_bytes() for path in identity("bob")))
+        os.truncate(old[1], 0)
+        assert warm.seen() == ("bob", 2)
+
+
 def test_clearing_another_cache_changes_nothing(new, paths):
     warm = new()
     assert warm.seen() == ("alice", 1)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple, Sequence
-from weakref import WeakKeyDictionary
+from weakref import WeakSet
 
 from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
 from .._tls.cache import ContextCache, default_cache
 from .._tls.files import Files, are_superseded
-from .._tls.settings import ContentKey, Identity, TLSSettings
+from .._tls.settings import ContentKey, TLSSettings
 from .._tls.watch import NOTHING, Watch
 
 if TYPE_CHECKING:
@@ -32,9 +32,6 @@ class Tag(NamedTuple):
     def unmatchable(self) -> Tag:
         return self._replace(generation=object())
 
-    def without_identity(self) -> Tag:
-        return self._replace(content=self.content._replace(identity=None))
-
 
 class RequestTLS:
     """One request's trust and identity. It needs the files' digests, and never a context."""
@@ -46,6 +43,7 @@ class RequestTLS:
     settings: TLSSettings
     files: Files
     ca_files: Files
+    identity_name: object  # Its `cert`, with no secret. renewal.py knows it by that.
     tag: Tag
     arguments: dict[str, object]  # What stock's cert_verify would have set on the pool.
     preloaded: object  # requests' global context, where it would have used one.
@@ -63,8 +61,7 @@ class ConnectionInfo:
     watch: Watch = NOTHING
     client_chain: Sequence[bytes] = ()
     load_seconds: float | None = None  # What a new connection's load takes on stock, if it has one.
-    # Each pool that has had the connection, and the client certificates that its requests named.
-    _users: WeakKeyDictionary[object, set[Identity | None]] | None = None
+    users: WeakSet[object] | None = None  # The Renewals of each pool that has had it.
     in_urlopen = False
     global_copy: Copy | None = None  # While it has that in place of requests' global context.
     # One call of `connect` can pass several of our hooks, and only one of them decides.
@@ -83,21 +80,6 @@ class ConnectionInfo:
         if self.global_copy is not None:
             expected["ssl_context"] = self.global_copy
         return self.request if _compat.tls_arguments(conn) == expected else None
-
-    def note_use(self, pool: object, request: RequestTLS) -> bool:
-        """Returns whether the connection is new to `pool`."""
-        if self._users is None:
-            self._users = WeakKeyDictionary()
-        identities = self._users.setdefault(pool, set())
-        is_new = not identities
-        identities.add(request.settings.identity)
-        return is_new
-
-    def was_used_by(self, pool: object, request: RequestTLS) -> bool:
-        """Whether `pool` has used it for a request with the same `cert`."""
-        if self._users is None:
-            return False
-        return request.settings.identity in self._users.get(pool, ())
 
     def has_stale_cas(self) -> bool:
         """Whether a CA file that the connection was made from has been replaced."""

@@ -23,7 +23,7 @@ from .._locking import lock
 from .._options import Options
 from .._patches import mix_in, original_class
 from . import queues
-from .renewal import may_serve
+from .renewal import Renewals
 
 if TYPE_CHECKING:
     from urllib3 import HTTPSConnectionPool as _AnyPool
@@ -66,6 +66,7 @@ class Pool(_AnyPool):
     _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
     _cachedssl_session: object = None  # Stands for the adapter that used it last.
     _cachedssl_is_closed = False
+    _cachedssl_has_had_a_connection = False
 
     if not TYPE_CHECKING:
         cert_reqs = _StockArgument()
@@ -99,7 +100,9 @@ class Pool(_AnyPool):
         another identity or older content of the files, it is closed and replaced.
         """
         request = request_of(self)
-        queues.move_to_top(self, request)
+        renewals = renewals_of(self)
+        tag = None if request is None else renewals.tag_for(request)
+        queues.move_to_top(self, tag, renewals)
         conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
         is_open = _compat.is_open(conn)
         info = info_of(conn)
@@ -109,8 +112,10 @@ class Pool(_AnyPool):
             is_from_before = type(conn) is self.ConnectionCls and (is_open or conn.ssl_context)
             if not is_from_before:
                 return _as_supplied(conn, request)
-        if not may_serve(self, info, request):
+        if not renewals.may_serve(info, request, tag):
             _compat.close_unused(conn)
+            if info.tag is not None and info.tag == tag:  # Others may have the same old files.
+                queues.close_outdated(self, renewals)
             return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
         if not is_open:
             return prepare(self, conn, request)
@@ -126,7 +131,9 @@ class Pool(_AnyPool):
         info = info_of(conn)
         if not info.connect_count and info is not NO_INFO:
             report_unseen_connect(conn, info)
-        if conn is not None and (self._cachedssl_is_closed or info.has_stale_cas()):
+        if conn is not None and (
+            self._cachedssl_is_closed or queues.is_outdated(info, renewals_of(self))
+        ):
             _compat.close_unused(conn)
             conn = None
         super()._put_conn(conn)
@@ -160,11 +167,28 @@ def request_of(pool: Pool) -> RequestTLS | None:
     return None
 
 
+def renewals_of(pool: Pool) -> Renewals:
+    attributes = vars(pool)
+    if "_cachedssl_renewals" not in attributes:
+        attributes.setdefault("_cachedssl_renewals", Renewals())  # Another thread may be first.
+    renewals: Renewals = attributes["_cachedssl_renewals"]
+    return renewals
+
+
+def _note_use(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
+    pool._cachedssl_has_had_a_connection = True
+    if request.settings.identity is None and request.settings.configure is None:
+        return  # It has nothing to renew.
+    if info.users is None:
+        info.users = weakref.WeakSet()
+    info.users.add(renewals_of(pool))
+
+
 def reuse(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
     info.request = request
-    is_borrowed = info.note_use(pool, request)
-    if is_borrowed and info.load_seconds is not None:  # On stock, the pool would have connected.
-        events.load_saved(info.load_seconds)
+    if not pool._cachedssl_has_had_a_connection and info.load_seconds is not None:
+        events.load_saved(info.load_seconds)  # It is borrowed, where stock would have connected.
+    _note_use(pool, info, request)
     store = request.options.cache._store
     if info.tag == request.tag:
         store.note_working(request.files)
@@ -187,7 +211,7 @@ def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HT
     if request is not None:
         info.request = request
         info.tag = request.tag
-        info.note_use(pool, request)
+        _note_use(pool, info, request)
         context = pool.conn_kw.get("ssl_context")  # urllib3 1.x leaves its own on the connection.
         if context is request.preloaded:
             context = None

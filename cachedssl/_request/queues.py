@@ -10,21 +10,20 @@ from typing import Sequence
 
 from .. import _compat
 from .._compat import HTTPSConnection, HTTPSConnectionPool
-from .._connection.info import ConnectionInfo, RequestTLS, info_of
-from .renewal import Renewal, may_serve, renewal_of
+from .._connection.info import ConnectionInfo, Tag, info_of
+from .renewal import Renewals, has_outdated_files
 
 
-def move_to_top(pool: HTTPSConnectionPool, request: RequestTLS | None) -> None:
-    """Prefer a connection that may serve `request`, then a free place, then the oldest one."""
+def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None, renewals: Renewals) -> None:
+    """Prefer a connection with this tag, then a free place, then the oldest connection."""
     slots = _compat.slots_of(pool)
-    if not _needs_sorting(slots, request):
+    if not _needs_sorting(slots, tag):
         return
-    close_outdated(pool, request)
-    best = newest_for(pool, request, list(slots))
+    close_outdated(pool, renewals)
     with _compat.mutex_of(pool):
-        if best not in slots:  # Another thread has taken it.
-            best = None
-        if best in slots:
+        alike = [conn for conn in slots if conn is not None and info_of(conn).tag == tag]
+        if alike or None in slots:
+            best = alike[-1] if alike else None
             slots.remove(best)
             slots.append(best)
         elif slots:
@@ -32,36 +31,24 @@ def move_to_top(pool: HTTPSConnectionPool, request: RequestTLS | None) -> None:
             del slots[0]
 
 
-def _needs_sorting(slots: Sequence[HTTPSConnection | None], request: RequestTLS | None) -> bool:
+def _needs_sorting(slots: Sequence[HTTPSConnection | None], tag: Tag | None) -> bool:
     try:
         top = slots[-1]
     except IndexError:
         return False
     if top is None:
         return any(list(slots))
-    return info_of(top).tag != (None if request is None else request.tag)
+    return info_of(top).tag != tag
 
 
-def newest_for(
-    pool: object, request: RequestTLS | None, idle: list[HTTPSConnection | None]
-) -> HTTPSConnection | None:
-    """The idle connection that may serve `request` and was used last, if there is one."""
-    for conn in reversed(idle):
-        if conn is not None and may_serve(pool, info_of(conn), request):
-            return conn
-    return None
+def is_outdated(info: ConnectionInfo, renewals: Renewals) -> bool:
+    """Whether the connection's CAs or identity have been replaced."""
+    return info.has_stale_cas() or renewals.has_replaced(info) or has_outdated_files(info)
 
 
-def is_outdated(pool: object, info: ConnectionInfo, request: RequestTLS | None) -> bool:
-    """Whether its CAs have been replaced, or the identity that `request` names has been renewed."""
-    if info.has_stale_cas() or not info.watch.are_cas_current():
-        return True
-    return renewal_of(pool, info, request) is Renewal.FINISHED
-
-
-def close_outdated(pool: HTTPSConnectionPool, request: RequestTLS | None) -> None:
+def close_outdated(pool: HTTPSConnectionPool, renewals: Renewals) -> None:
     idle = filter(None, list(_compat.slots_of(pool)))
-    outdated = [conn for conn in idle if is_outdated(pool, info_of(conn), request)]
+    outdated = [conn for conn in idle if is_outdated(info_of(conn), renewals)]
     if outdated:
         close_idle(pool, only=outdated)
 

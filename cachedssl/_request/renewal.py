@@ -7,12 +7,11 @@ Anybody else would have needed a new connection, and so gets the error.
 
 from __future__ import annotations
 
-import enum
 import ssl
 from collections import OrderedDict
 from typing import Callable
 
-from .._connection.info import ConnectionInfo, RequestTLS
+from .._connection.info import ConnectionInfo, RequestTLS, Tag
 from .._errors import BadFile, LockedFile, TooWeak
 from .._formats import blocks
 from .._locking import remember
@@ -21,51 +20,71 @@ from .._tls.files import MAX_PATHS, Files, have_changed, snapshot
 from .._tls.fill import load_identity
 from .._tls.settings import Identity, TLSSettings
 
+_MAX_IDENTITIES = 256  # For each pool. Before requests 2.32, all of a Session's share one.
+_MISMATCH = ("MISMATCH", "NO_CERTIFICATE_ASSIGNED")
+
 # Whether an identity loads, by its digests. Without this, each request would try a broken one.
 _verdicts: OrderedDict[object, bool] = OrderedDict()
 
 
-class Renewal(enum.Enum):
-    NONE = enum.auto()  # The files are as they were, or the connection is not for this request.
-    UNDER_WAY = enum.auto()
-    FINISHED = enum.auto()
+class Renewals:
+    """One pool's view of the client certificates that its requests name."""
+
+    def __init__(self) -> None:
+        # By the paths of each, the digests of their last content that loaded.
+        self._in_force: OrderedDict[object, Identity] = OrderedDict()
+
+    def tag_for(self, request: RequestTLS) -> Tag:
+        """The tag of the connections that may serve it: its own, unless its identity is broken."""
+        identity = request.settings.identity
+        new = request.tag.content.identity
+        if identity is None or new is None:
+            return request.tag
+        old = self._in_force.get(request.identity_name)
+        if old is not None and old != new and not _loads(identity, request.files, _try_as_cert):
+            return request.tag._replace(content=request.tag.content._replace(identity=old))
+        remember(self._in_force, request.identity_name, new, _MAX_IDENTITIES)
+        return request.tag
+
+    def has_replaced(self, info: ConnectionInfo) -> bool:
+        """Whether the pool has used the connection, and has since seen its `cert` renewed."""
+        if info.request is None or info.tag is None or not self._has_used(info):
+            return False
+        identity = info.tag.content.identity
+        return self._in_force.get(info.request.identity_name, identity) != identity
+
+    def may_serve(self, info: ConnectionInfo, request: RequestTLS | None, tag: Tag | None) -> bool:
+        """Whether a connection has the trust and identity of a request, whose `tag_for` is `tag`.
+
+        Without this check, a server that one request's `verify` accepted would also answer a
+        request whose `verify` refuses it.
+        """
+        if info.tag != tag:
+            return False
+        if info.watch.are_files_current():
+            if request is None or tag is request.tag:
+                return True
+        elif has_outdated_files(info):
+            return False
+        return self._has_used(info)  # A renewal is under way.
+
+    def _has_used(self, info: ConnectionInfo) -> bool:
+        return info.users is not None and self in info.users
 
 
-def may_serve(pool: object, info: ConnectionInfo, request: RequestTLS | None) -> bool:
-    """Whether an open connection has this request's trust and identity.
-
-    Without this check, a server that one request's `verify` accepted would also answer a request
-    whose `verify` refuses it.
-    """
-    tag = None if request is None else request.tag
-    if info.tag == tag and info.watch.are_files_current():
-        return True
-    return renewal_of(pool, info, request) is Renewal.UNDER_WAY
-
-
-def renewal_of(pool: object, info: ConnectionInfo, request: RequestTLS | None) -> Renewal:
-    """For a connection that would serve `request`, had an identity's files not changed."""
-    if request is None or info.tag is None or not info.was_used_by(pool, request):
-        return Renewal.NONE
-    if info.tag.without_identity() != request.tag.without_identity():
-        return Renewal.NONE
+def has_outdated_files(info: ConnectionInfo) -> bool:
+    """Whether a file that configure= loaded has changed, and not just by half a renewal."""
+    if info.watch.are_files_current():
+        return False
     if not info.watch.are_cas_current():
-        return Renewal.NONE
-    verdicts = []
-    identity = request.settings.identity
-    if identity is not None and info.tag != request.tag:
-        verdicts.append(_loads(identity, request.files, _try_as_cert))
-    for identity in info.watch.changed_identities():
-        verdicts.append(_loads(identity, {}, _try_as_configure_did))
-    if not verdicts:
-        return Renewal.NONE
-    return Renewal.FINISHED if all(verdicts) else Renewal.UNDER_WAY
+        return True
+    return all(_loads(each, {}, _try_as_configure_did) for each in info.watch.changed_identities())
 
 
 def _loads(identity: Identity, seen: Files, attempt: Callable[[Identity, Files], bool]) -> bool:
     """False only if it is known not to. `seen` has the files that the request has looked at."""
     files = {path: seen.get(path) or snapshot(path) for path in identity.paths()}
-    if any(file.problem for file in files.values()):  # A pipe, for one, can be read only once.
+    if not all(file.is_sound_file for file in files.values()):  # A pipe can be read only once.
         return True
     key = attempt, TLSSettings(ssl.CERT_NONE, identity=identity).key(files)
     verdict = _verdicts.get(key)
@@ -101,7 +120,7 @@ def _try_as_configure_did(identity: Identity, files: Files) -> bool:
         native.new_context().load_cert_chain(cert.name_to_load(), key.name_to_load(), password)
     except ssl.SSLError as error:
         reason = str(error).upper()
-        if "MISMATCH" in reason or not blocks.has_cas(cert.peek()):
+        if any(word in reason for word in _MISMATCH) or not blocks.has_cas(cert.peek()):
             return False
         block = blocks.first(key.peek(), "PRIVATE KEY")
         is_encrypted = block is not None and block.is_closed and block.is_encrypted

@@ -187,6 +187,7 @@ class RequestBinder:
             settings = with_pool_default(settings, files, pool_default, preloaded)
             files = options.cache._snapshots(settings)
         request.settings = settings
+        request.identity_name = settings.without_secrets().identity
         request.files = files
         cas = (*settings.ca_paths, *settings.extra_ca)
         request.ca_files = {path: file for path, file in files.items() if path in cas}
@@ -248,17 +249,14 @@ def _call_stock(stock: CertVerify, pool: object, url: str, verify: Verify, cert:
     bundle = None
     if isinstance(verify, _PATH) and url[:5].lower() == "https":
         bundle = _bundle(verify)
-    settings = TLSSettings(ssl.CERT_NONE, (bundle,) if bundle else ())
-    if _is_paths(cert):
-        settings = settings._replace(identity=_identity(cert))
-    settings.refuse_secrets_as_paths()
+    identity = None
+    if isinstance(cert, _PATH):
+        identity = _identity(cert)
+    elif isinstance(cert, Sequence) and not isinstance(cert, ClientCert) and len(cert) >= 2:
+        identity = _identity([path if isinstance(path, _PATH) else None for path in cert])
+    ca_paths = (bundle,) if bundle else ()
+    TLSSettings(ssl.CERT_NONE, ca_paths, identity=identity).refuse_secrets_as_paths()
     stock(pool, url, verify, cert)
-
-
-def _is_paths(cert: object) -> bool:
-    if isinstance(cert, ClientCert) or not isinstance(cert, (tuple, list)):
-        return isinstance(cert, _PATH)
-    return len(cert) >= 2 and all(path is None or isinstance(path, _PATH) for path in cert[:2])
 
 
 def settings_for(options: Options, verify: Verify, cert: Cert) -> TLSSettings:

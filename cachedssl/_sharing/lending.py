@@ -5,31 +5,24 @@ from __future__ import annotations
 import os
 import ssl
 import time
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from .. import _compat
-from .._connection.info import RequestTLS
 from .._diagnostics import counts
 from .._formats import der
 from .._options import Options
-from .._request.pool import Pool
-from .._request.renewal import may_serve
 from . import idle
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
 from .key import Key, is_route_known
 
 
-def borrow(pool: Pool, request: RequestTLS, key: Key) -> SharedConnection | None:
+def borrow(
+    key: Key, may_serve: Callable[[SharedConnection], bool], options: Options, session: object
+) -> SharedConnection | None:
     def is_wanted(entry: idle.Idle) -> bool:
-        if entry.key.origin != key.origin:
-            return False
-        # The tag is left to may_serve.
-        is_alike = entry.key == key or entry.key._replace(tag=key.tag) == key
-        return is_alike and may_serve(pool, entry.connection._cachedssl, request)
+        return entry.key == key and may_serve(entry.connection)
 
-    options = request.options
-    session = pool._cachedssl_session
     while entry := idle.remove_newest(is_wanted):
         # The lender's limits are in the deadline. The borrower's hold too.
         history = entry.history

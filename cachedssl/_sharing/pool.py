@@ -13,11 +13,11 @@ import urllib3
 
 from .. import _compat
 from .._compat import HTTPSConnection
-from .._connection.info import RequestTLS
+from .._connection.info import RequestTLS, info_of
 from .._diagnostics import events
 from .._locking import lock
 from .._request import queues
-from .._request.pool import Pool, prepare, request_of, reuse
+from .._request.pool import Pool, prepare, renewals_of, request_of, reuse
 from . import idle, lending
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
@@ -85,7 +85,8 @@ class SharingPool(Pool):
             was_returned, loan.is_returned = loan.is_returned, True
         if was_returned:
             return
-        if conn._cachedssl.has_stale_cas() or not lending.can_carry_another_request(conn, loan):
+        is_outdated = queues.is_outdated(conn._cachedssl, renewals_of(self))
+        if is_outdated or not lending.can_carry_another_request(conn, loan):
             _compat.close_unused(conn)  # A reader keeps the descriptor open until it is done.
         elif loan.exchange is not None and lending.is_clean(conn, loan, loan.exchange):
             lending.lend(conn, loan, loan.exchange, conn._cachedssl.request.options)
@@ -111,12 +112,21 @@ def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
 
 
 def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: Key) -> HTTPSConnection:
-    conn = _take_private(pool, request) or lending.borrow(pool, request, key)
+    renewals = renewals_of(pool)
+    tag = renewals.tag_for(request)
+
+    def may_serve(conn: HTTPSConnection | None) -> bool:
+        return renewals.may_serve(info_of(conn), request, tag)
+
+    conn = _take_private(pool, may_serve)
+    if conn is None:
+        wanted = key if tag is request.tag else key._replace(tag=tag)
+        conn = lending.borrow(wanted, may_serve, request.options, pool._cachedssl_session)
     if conn is not None:
         reuse(pool, conn._cachedssl, request)
         _reset_timeout(conn, socket.getdefaulttimeout())
         return conn
-    idle.close_where(lambda entry: queues.is_outdated(pool, entry.connection._cachedssl, request))
+    idle.close_where(lambda entry: queues.is_outdated(entry.connection._cachedssl, renewals))
     for entry in idle.entries():
         if obstacle := unexpected_difference(key, entry.key):
             events.not_shared(obstacle, request.adapter_class, pool.host)
@@ -124,14 +134,16 @@ def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: Key) -> HTTPS
     return prepare(pool, pool._new_conn(), request)
 
 
-def _take_private(pool: SharingPool, request: RequestTLS) -> SharedConnection | None:
+def _take_private(
+    pool: SharingPool, may_serve: Callable[[HTTPSConnection | None], bool]
+) -> SharedConnection | None:
     slots = _compat.slots_of(pool)
     if slots:
         _drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
     while slots:
-        queues.close_outdated(pool, request)
-        loaned = [conn for conn in list(slots) if _loan_of(conn)]
-        conn = queues.newest_for(pool, request, loaned)
+        queues.close_outdated(pool, renewals_of(pool))
+        usable = (conn for conn in reversed(list(slots)) if _loan_of(conn) and may_serve(conn))
+        conn = next(usable, None)
         if conn is None:
             break
         with _compat.mutex_of(pool):

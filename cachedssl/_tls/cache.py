@@ -168,19 +168,25 @@ def _find_or_build(
         has_same_loaders = key.loaders == ca_loaders(builder.context_class)
         return has_same_loaders and builder.is_in_force() and not _files.have_changed(files)
 
-    def build() -> tuple[Lookup, str]:
-        # The thread that this one has waited for may have built it, or failed to.
+    def build_unless_answered() -> tuple[Lookup, str] | None:
+        """The thread that this one has waited for may have built it, or failed to."""
         if built := store.find(key):
             return Lookup(built, key, is_hit=True), ""
-        if (failure := store.failures.get(attempt)) and failure is not earlier_failure:
+        failure = store.failures.get(attempt)
+        if failure is None or failure is earlier_failure:
+            return build()
+        if isinstance(failure, (BadFile, Unshareable)):
             raise failure.copied()
+        return None  # It may have been that thread's alone, such as a deadline.
+
+    def build() -> tuple[Lookup, str]:
         with lock:
             store.misses += 1
         for file in files.values():
             file.wait_until_settled()
         try:
             built = builder.build(settings, files, may_repair)
-        except (BadFile, Unshareable) as error:  # Any other may be this thread's alone.
+        except ContextError as error:
             if key_still_holds():
                 remember(store.failures, attempt, error.copied(), limit=16)
             raise
@@ -191,7 +197,10 @@ def _find_or_build(
     # Trying that again would cost a load of ours before each of the library's.
     if isinstance(earlier_failure, Unshareable) and earlier_failure.still_applies():
         raise earlier_failure.copied()
-    lookup, reason = single_flight((store, key), build)
+    answer = single_flight((store, key), build_unless_answered)
+    if answer is None:  # The waiters try side by side, or each would wait out the others' failures.
+        answer = single_flight(object(), build)
+    lookup, reason = answer
     if not lookup.is_hit:
         events.context_built(settings, lookup.built.cas, reason)
         if settings.has_cas:

@@ -13,9 +13,9 @@ from .._formats import der
 from .._patches import temporarily
 from . import frozen, system_store
 from .files import BEING_REPLACED, snapshot
-from .settings import Configure, Identity
+from .settings import Configure
 from .trust_store import TrustStore
-from .watch import Watch
+from .watch import LoadedIdentity, Watch
 
 # The methods that load a client's files. load_default_certs calls the first two.
 _LOADERS = ("load_verify_locations", "set_default_verify_paths", "load_cert_chain")
@@ -130,11 +130,8 @@ class _Loaders:
 
         names = [self._watched(path, holds_cas=False) for path in (certfile, keyfile)]
         self._own["load_cert_chain"](*names, ask if callable(password) else password)
-        secret = answers[-1] if answers else None
-        if isinstance(secret, str):
-            secret = secret.encode()
         key = os.fsdecode(keyfile) if keyfile else None
-        identity = Identity(os.fsdecode(certfile), key, bytes(secret) if secret else None)
+        identity = LoadedIdentity(os.fsdecode(certfile), key, answers[-1] if answers else None)
         self._store.watch.identities.append(identity)
 
 

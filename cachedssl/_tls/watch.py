@@ -7,17 +7,30 @@ time that the context is used instead.
 from __future__ import annotations
 
 import os
-from typing import Collection
+from typing import Collection, NamedTuple
 
 from . import system_store
 from .files import Files, Snapshot, are_current, have_changed, signature, snapshot, status_of
 from .settings import Identity
 
 
+class LoadedIdentity(NamedTuple):
+    cert: str
+    key: str | None
+    password: str | bytes | bytearray | None  # The caller's own object, which they may wipe.
+
+    def as_identity(self) -> Identity:
+        password = self.password.encode() if isinstance(self.password, str) else self.password
+        return Identity(self.cert, self.key, bytes(password) if password else None)
+
+    def __repr__(self) -> str:
+        return self.cert
+
+
 class Watch:
     def __init__(self) -> None:
         self.files: Files = {}  # What configure= has loaded.
-        self.identities: list[Identity] = []  # The client certificates among those files.
+        self.identities: list[LoadedIdentity] = []  # The client certificates among those files.
         self._ca_paths: set[str] = set()  # The paths of the CAs among them.
         self.system_store: object = None  # Where that was, if configure= has loaded it.
         # For each entry of a directory: its signature, or its digest where that can hide a write.
@@ -47,10 +60,15 @@ class Watch:
         return not self.files or are_current(self.files)
 
     def are_cas_current(self) -> bool:
-        return not self._has_system_store_moved() and self._are_current(self._ca_paths)
+        """Any other file counts too, such as a client certificate that failed to load."""
+        paths = set(self.files)
+        for identity in self.identities:
+            paths -= {identity.cert, identity.key}
+        return not self._has_system_store_moved() and self._are_current(paths | self._ca_paths)
 
     def changed_identities(self) -> list[Identity]:
-        return [each for each in self.identities if not self._are_current(each.paths())]
+        identities = [each.as_identity() for each in self.identities]
+        return [each for each in identities if not self._are_current(each.paths())]
 
     def _are_current(self, paths: Collection[str]) -> bool:
         return are_current({path: file for path, file in self.files.items() if path in paths})

@@ -143,6 +143,7 @@ def test_a_repaired_file_trusts_what_openssl_trusts_in_its_clean_twin(
     rng = random.Random(seed)
     printed = [re.split(r"(?s)-----BEGIN.*?END CERTIFICATE-----", text) for text in tools_output]
     forms = [form for name, form in FORMS.items() if name.startswith(("UTF", "base64", "old"))]
+    forms.append(FORMS["indented"])
     for _ in range(40):
         text = ""
         for number, root in enumerate(rng.sample(roots, 4)):
@@ -224,9 +225,7 @@ def test_a_commented_certificate_stays_untrusted(form, marker, ca, other_ca, wri
         marker + pem(other_ca).decode(),
         marker + FORMS["escaped in .env"](pem(other_ca).decode() * 2).decode() + "\n",
     ):
-        result = outcome(anchors, write(FORMS[form](hidden + pem(ca).decode())))
-        # In a value, only "#" is known to start a comment.
-        assert result == ({der(ca)} if form != "indented" or "#" in marker else "SSLError")
+        assert anchors(write(FORMS[form](hidden + pem(ca).decode()))) == {der(ca)}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -243,7 +242,7 @@ def test_any_bundle_gives_exactly_its_live_certificates(seed, ca, other_ca, clie
             else:
                 text += rng.choice([pem(authority), as_pkcs7([pem(authority)], "PEM")]).decode()
                 live.add(der(authority))
-        forms = ["UTF-16", "UTF-16 big-endian", "UTF-32", "old Mac", "base64"]
+        forms = ["UTF-16", "UTF-16 big-endian", "UTF-32", "indented", "old Mac", "base64"]
         data = FORMS[rng.choice(forms)](text)
         context = cachedssl.get_context(os.path.dirname(__file__), extra_ca=data)
         assert set(context.get_ca_certs(binary_form=True)) == live
@@ -278,7 +277,7 @@ SEVERAL_VALUES = {
     "JSON in lines": lambda a, b: json.dumps({"trusted": a, "revoked": b}, indent=2),
     "JSON with chains": lambda a, b: json.dumps({"trusted": f"\n{a}{a}", "revoked": f"\n{b}{b}"}),
     "JSON with comments": lambda a, b: json.dumps({"new": f"{a}# end", "old": f"# old\n{b}"}),
-    "a JSON list": lambda a, b: json.dumps({"trusted": [], "revoked": [b]}),
+    "a JSON list": lambda a, b: json.dumps({"trusted": [a], "revoked": [b]}),
     "YAML": lambda a, b: "trusted: |\n{}revoked: |\n{}".format(
         *(commented(x, "  ") for x in (a, b))
     ),
@@ -292,7 +291,12 @@ SEVERAL_VALUES = {
     "a commented value": lambda a, b: f"# OLD={escaped(b * 2)}",
     "a commented line": lambda a, b: escaped(f"// retired\n{b}"),
     "XML": lambda a, b: f"<cas>\n  <new>{a}</new>\n  <old>{b}</old>\n</cas>",
-    "unlike spacing": lambda a, b: a.replace("\n", " ") + "\n" + commented(b, "  "),
+    ".env with a leading newline": lambda a, b: f'CA="\n{a.strip()}"\nOLD="\n{b.strip()}"\n',
+    ".env with a comment": lambda a, b: f'# OLD="{escaped(b)}"\nCA="{escaped(a)}"\n',
+    "a YAML list": lambda a, b: "- |\n{}- |\n{}".format(*(commented(x, "  ") for x in (a, b))),
+    "XML on its lines": lambda a, b: f"<new>\n{a.strip()}</new><old>\n{b.strip()}</old>",
+    "mail": lambda a, b: f"New:\n{a}Old:\n{b}".replace("\n", "\n\n"),
+    "base64 beside it": lambda a, b: f"a: {escaped(a)}\nb: {''.join(b.splitlines()[1:-1])}",
     "a lost comment": lambda a, b: f"{a}# retired\n{b}".replace("\n", " "),
 }
 
@@ -306,7 +310,9 @@ def test_a_file_that_needs_a_choice_is_refused(
     data = SEVERAL_VALUES[form](pem(ca).decode(), pem(other_ca).decode()).encode(encoding)
     path = write(data)
     assert not trusts(requests, other_server.url, verify=path)
-    with pytest.raises(SSLError, match=f"Cannot use {re.escape(path)} .*(PEM|Copy it again)"):
+    with pytest.raises(
+        SSLError, match=f"Cannot use {re.escape(path)} .*(PEM|Copy it again|remove it)"
+    ):
         session.get(other_server.url, verify=path)
     assert outcome(anchors, extra_ca=data) == "SSLError"
 

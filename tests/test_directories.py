@@ -210,7 +210,7 @@ def test_the_verdicts_are_those_of_openssls_own_look_up(
     if layout == "two":
         later = os.path.join(store.directory, "..", "later")
         monkeypatch.setenv("SSL_CERT_DIR", store.directory + os.pathsep + later)
-    servers = [serve(each.issue_cert("localhost")) for each in (child, twin)]
+    servers = [serve(each.issue_cert("localhost")) for each in (child, twin, trustme.CA())]
 
     def verdicts():
         return [WAYS[way](each.url, store) for each in (*servers, server, other_server)]

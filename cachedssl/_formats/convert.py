@@ -1,19 +1,17 @@
-"""Undoes what happened to a whole file, which leaves PEM for OpenSSL to read.
+"""Undoes what happened to a whole file, and says what is wrong with one that cannot be used.
 
-That is its text encoding, one layer of base64, DER or PKCS#7, or white space that was damaged in
-the same way throughout. Nothing here picks certificates out of other text, or decides what is a
-comment: a file that would need that is refused.
+That is its text encoding, one layer of base64, and DER or PKCS#7. CA files and identities share it.
 """
 
 from __future__ import annotations
 
 import base64
+import codecs
 import json
 import re
-import textwrap
 from contextlib import suppress
 
-from . import blocks, der
+from . import blocks, der, loose
 
 CERTIFICATE, PKCS7, PKCS12, KEYSTORE = "CERTIFICATE", "PKCS7", "PKCS12", "JAVA KEYSTORE"
 
@@ -28,17 +26,26 @@ _STARTS = {
     "ENCRYPTED PRIVATE KEY": _SEQUENCE + rb"\x30\x81?.\x06",
     KEYSTORE: rb"\xfe\xed\xfe\xed|\xce\xce\xce\xce",
 }
-# A block with any white space in place of its line ends.
-_LOOSE_BLOCK = re.compile(
-    r"-----BEGIN (?P<label>[A-Z0-9 #.]{1,40})-----(?=(?P<space>\s*))"
-    r"(?:\s*Proc-Type: ?4,ENCRYPTED\s*DEK-Info: ?(?P<cipher>[\w-]{1,40},[0-9A-Fa-f]{16,32}))?"
-    r"(?P<body>[A-Za-z0-9+/=\s]*)-----END (?P=label)-----"
+_MAX_BLOCKS = 40_000  # More real certificates than that do not fit in 16 MiB.
+_MAX_REMAINS = 3 * _MAX_BLOCKS
+BASE64_OF_BEGIN = b"LS0tLS1CRUdJT"
+# What is left of a certificate outside every whole block: a marker, DER, or base64 of DER or PEM.
+_REMAINS = re.compile(
+    rb"-----BEGIN|-----END|BEGIN [A-Z0-9 ]{0,8}CERTIFICATE|MI[A-I][A-Za-z0-9+/]{57}|"
+    rb"\x30\x82[\s\S]{2}\x30[\x81\x82]|" + BASE64_OF_BEGIN
 )
-_GLUED = re.compile(r"(?m)^(-----END [^\n-]{1,40}-----) *(?=-----BEGIN|#)")
-# The name before a value in JSON, in a .env file or in YAML.
-_NAME = re.compile(r'\A(\{\s*"[^"]*"\s*:|(export )?[\w.-]+(=|:( *\|[+-]?\n)?))')
-_AMONG_OTHER_TEXT = re.compile(r"""(?m)^(?! *#).*?(["']|.-----BEGIN)""")
-_BLOCK_COMMENT = re.compile(r"(?m)^(?! *#).*?(/\*|<!--|<#)")
+_LATE_BLANK_LINE = re.compile(rb"\n[ \t\r]*\n")
+# Why a file has no certificate, by what it has instead.
+_CAUSES = {
+    b"private key-----": "it holds a private key and no certificate. Name the certificate's file",
+    b"public key-----": "it holds a public key and no certificate. Name the certificate's file",
+    b"request-----": "it holds a certificate request. Ask for the certificate itself",
+    BASE64_OF_BEGIN.lower(): "it has PEM in base64 among other text. "
+    "Pass that value alone, encoded once",
+    b"-----end": "it holds no certificate, only a truncated block. Copy it again, whole",
+    b"begin certificate": "its BEGIN line does not have five plain dashes on each side. Mend them",
+    b"<html": "it is an HTML page. Download the certificate itself, as PEM",
+}
 _FIX = "Save just the certificates that you want, as plain PEM"
 
 
@@ -57,11 +64,16 @@ def kind_of(data: bytes) -> str | None:
 def decoded(data: bytes) -> bytes:
     """Binary data or UTF-8. Base64 is decoded once, so text that was encoded twice is refused."""
     data = _as_utf_8(data)
-    return _as_utf_8(from_base64(data) or data)
+    data = _as_utf_8(from_base64(data) or data)
+    if data.count(b"-----BEGIN") > _MAX_BLOCKS:
+        raise Unreadable(f"it has over {_MAX_BLOCKS:,} PEM blocks. {_FIX}")
+    return data
 
 
 def from_base64(data: bytes) -> bytes:
     """Empty unless the whole of it is base64, of PEM or of a binary form that we know."""
+    if b"-----BEGIN" in data:
+        return b""
     digits = data.strip().strip(b"\"'").replace(b"\\n", b"").translate(None, b" \t\r\n")
     digits = digits.replace(b"-", b"+").replace(b"_", b"/")  # As in URLs.
     inner = blocks.from_base64(digits + b"=" * (-len(digits) % 4))
@@ -71,80 +83,79 @@ def from_base64(data: bytes) -> bytes:
 def _as_utf_8(data: bytes) -> bytes:
     if kind_of(data):
         return data
-    text = data.decode(json.detect_encoding(data), "replace")
-    if text.count("-----BEGIN") != data.replace(b"\0", b"").count(b"-----BEGIN"):
-        raise Unreadable("it mixes UTF-16 with other text. Save all of it as UTF-8")
-    return text.encode()
-
-
-def to_pem(data: bytes) -> bytes:
-    """`data` has been through `decoded`."""
-    if kind_of(data):
-        return _from_der(data, may_be_pkcs7=True)
-    text = re.sub(r"\r\r\n|\r\n?", "\n", data.decode())
-    # OpenSSL would trust a block inside such a comment, and its owner may not expect that.
-    _refuse_any(_BLOCK_COMMENT, text, "may open a comment")
-    text = _unglued(text)
-    if not any(map(is_intact, blocks.taken_from(text.encode()))):
-        text = _with_line_ends(_unglued(_only_value(text)))
-    return with_pkcs7_opened(text.encode())
-
-
-def is_intact(block: blocks.Block) -> bool:
-    return block.is_closed and not block.body.startswith((b"\n", b"\r"))
-
-
-def _unglued(text: str) -> str:
-    """Without the indentation that all its lines have, and with a newline after each block."""
-    return _GLUED.sub("\\1\n", textwrap.dedent(text))
-
-
-def _only_value(text: str) -> str:
-    """Without its name and quotes, if the whole text is one value, and with real newlines."""
-    value = textwrap.dedent(_NAME.sub("", text.lstrip("\n"))).strip().rstrip("}").strip()
-    if value.startswith(("#", ";", "//", "REM")):  # That may comment out the whole line.
-        return value
-    for quote in "\"'":
-        if value[:1] == value[-1:] == quote and value.replace("\\" + quote, "").count(quote) == 2:
-            value = value[1:-1]
-    if "\n" in value:
-        return value
-    return re.sub(r"(\\\\?r)?\\\\?n", "\n", value).replace("\\/", "/")
-
-
-def _with_line_ends(text: str) -> str:
-    """Blocks are laid out anew only if all are spaced alike, and the file has nothing else."""
-    found, rest = loose_blocks(text)
-    if not rest.strip() and len({block["space"] for block in _LOOSE_BLOCK.finditer(text)}) == 1:
-        return found
-    if "-----BEGIN" in text:
-        _refuse_any(_AMONG_OTHER_TEXT, text, "has a quote, or something before BEGIN")
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8"):
+        text = data[len(codecs.BOM_UTF8) :] if encoding == "utf-8-sig" else data
+    else:
+        text = data.decode(encoding, "replace").encode()
+    refuse_mixed_encodings(data, text)
     return text
 
 
-def _refuse_any(pattern: re.Pattern[str], text: str, cause: str) -> None:
-    if found := pattern.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        doubt = "so it is unclear which certificates are meant"
-        raise Unreadable(f"line {line} {cause}, {doubt}. {_FIX}")
+def refuse_mixed_encodings(data: bytes, text: bytes) -> None:
+    """Without its null bytes, UTF-16 reads as ASCII. So `text` must have all of those blocks."""
+    if b"\0" in data and text.count(b"-----BEGIN") != data.replace(b"\0", b"").count(b"-----BEGIN"):
+        cause = "it mixes UTF-16 with other text, so a part of it is not PEM"
+        raise Unreadable(f"{cause}. Save each part as UTF-8, and join them again")
 
 
-def loose_blocks(text: str) -> tuple[str, str]:
-    """Its blocks as plain PEM, however they were spaced, and the text with those left blank."""
-    found = []
-    for block in _LOOSE_BLOCK.finditer(text):
-        headers = block["cipher"] and f"Proc-Type: 4,ENCRYPTED\nDEK-Info: {block['cipher']}\n\n"
-        found.append(_laid_out(block["label"], re.sub(r"\s+", "", block["body"]), headers or ""))
-    return "".join(found), _LOOSE_BLOCK.sub(lambda block: "\n" * block[0].count("\n"), text)
+def why_no_certificate(data: bytes) -> str:
+    if not data or data.isspace():
+        return "it is empty. Put the PEM certificate in it"
+    lowered = data.lower()
+    for text, cause in _CAUSES.items():
+        if text in lowered:
+            return cause
+    return "it holds no certificate. Use PEM, which starts with -----BEGIN CERTIFICATE-----, or DER"
 
 
-def _laid_out(label: str, digits: str, headers: str = "") -> str:
-    lines = "\n".join(re.findall(".{1,64}", digits))
-    return f"-----BEGIN {label}-----\n{headers}{lines}\n-----END {label}-----\n"
+def refuse_block_comments(text: bytes) -> None:
+    """OpenSSL would use a block inside /* */, and its owner may not expect that."""
+    for block in loose.blocks_in(text):
+        if block.comment_start is not None and not block.is_in_line_comment:
+            raise block_comment(text, block.comment_start)
+
+
+def block_comment(text: bytes, position: int) -> Unreadable:
+    line = blocks.line_at(text, position)
+    return Unreadable(f"line {line} may open a comment around a PEM block. {_FIX}")
+
+
+def commented_remains(rest: bytes, may_have_base64: bool = False) -> list[int]:
+    """Where comment lines have parts of a certificate. For a part anywhere else, it raises.
+
+    `rest` is a text with its whole blocks left blank.
+    """
+    positions: list[int] = []
+    lines = loose.CommentLines(rest)
+    for count, match in enumerate(_REMAINS.finditer(rest)):
+        if count > _MAX_REMAINS:
+            raise Unreadable(f"it has over {_MAX_REMAINS:,} parts of certificates. {_FIX}")
+        if may_have_base64 and not match[0].startswith((b"-", b"BEGIN")):
+            continue
+        if not lines.has(match.start()):
+            raise Unreadable(_what_remains(rest, match))
+        positions.append(match.start())
+    return positions
+
+
+def _what_remains(rest: bytes, match: re.Match[bytes]) -> str:
+    line = blocks.line_at(rest, match.start())
+    if match[0] in (b"-----BEGIN", b"-----END"):
+        return f"the block at line {line} is damaged or truncated. Copy it again, whole"
+    if match[0] == BASE64_OF_BEGIN:
+        return f"line {line} has PEM in base64 among other text. Decode it, or remove it"
+    return f"line {line} has a certificate or key that is not PEM. Convert or remove it"
+
+
+def is_intact(block: blocks.Block) -> bool:
+    """To OpenSSL, what comes before a blank line is a header."""
+    has_headers = block.body.startswith(b"Proc-Type")
+    return block.is_closed and (has_headers or not _LATE_BLANK_LINE.search(block.body))
 
 
 def pem_of(label: str, data: bytes) -> bytes:
-    return _laid_out(label, base64.b64encode(data).decode()).encode()
+    return loose.laid_out(label, base64.b64encode(data))
 
 
 def with_pkcs7_opened(pem: bytes) -> bytes:
@@ -153,22 +164,34 @@ def with_pkcs7_opened(pem: bytes) -> bytes:
     for block in blocks.taken_from(pem):
         data = blocks.from_base64(block.body)
         if block.is_closed and kind_of(data) == PKCS7:
-            pieces += [pem[position : block.start], _from_der(data, may_be_pkcs7=True)]
+            pieces += [pem[position : block.start], from_der(data)]
             position = block.start + len(block.text)
     return b"".join([*pieces, pem[position:]])
 
 
-def _from_der(data: bytes, may_be_pkcs7: bool) -> bytes:
-    found = []
+def from_der(data: bytes, may_be_pkcs7: bool = True) -> bytes:
+    found: list[bytes] = []
+    position = 0
     try:
         for element in der.elements(data):
             kind = kind_of(element.whole)
-            if kind is None or (kind == PKCS7 and not may_be_pkcs7):
+            if kind is None or (kind == PKCS7 and not may_be_pkcs7) or len(found) > _MAX_BLOCKS:
                 raise ValueError("neither a certificate nor a key")
             found.append(_from_pkcs7(element) if kind == PKCS7 else pem_of(kind, element.whole))
+            position += len(element.whole)
     except ValueError:
-        raise Unreadable("its DER is damaged or truncated. Export it again") from None
+        raise Unreadable(_why_not_der(data, position)) from None
     return b"".join(found)
+
+
+def _why_not_der(data: bytes, position: int) -> str:
+    if position == 0 or kind_of(data[position:]) in (CERTIFICATE, PKCS7):
+        return "its DER is damaged or truncated. Export it again"
+    if b"-----BEGIN" in data[position:]:
+        fix = "Convert the DER file with openssl x509 -inform DER, and join the PEM files"
+        return f"it has DER, and then PEM text from byte {position} on. {fix}"
+    fix = f"If the certificate is all that you need: head -c {position} {{file}} > cut.der"
+    return f"from byte {position} on, it is damaged or is no certificate. {fix}"
 
 
 def _from_pkcs7(element: der.Element) -> bytes:
@@ -177,14 +200,19 @@ def _from_pkcs7(element: der.Element) -> bytes:
     _, _, _, certificates, *rest = der.children(wrapper.content, 6)
     if any(field.content.strip(b"\0") for field in rest):
         raise Unreadable(f"its PKCS#7 data is a signed message, or has a revocation list. {_FIX}")
-    return _from_der(certificates.content, may_be_pkcs7=False)
+    return from_der(certificates.content, may_be_pkcs7=False)
 
 
-def require_whole(pem: bytes, block: blocks.Block) -> None:
+def require_whole(text: bytes, block: blocks.Block | loose.Block) -> None:
     """OpenSSL does not say where a file is damaged."""
-    data = blocks.from_base64(block.body)
+    if isinstance(block, loose.Block):
+        is_closed = True
+        has_headers = block.cipher is not None
+    else:
+        is_closed = block.is_closed
+        has_headers = block.body.startswith(b"Proc-Type")
     with suppress(ValueError):  # An encrypted key of the old kind has headers, and is no DER.
-        if block.is_closed and (block.body.startswith(b"Proc-Type") or der.children(data, 1)):
+        if is_closed and (has_headers or der.children(blocks.from_base64(block.body), 1)):
             return
-    place = f"the {block.label} block at line {blocks.line_at(pem, block.start)}"
+    place = f"the {block.label} block at line {blocks.line_at(text, block.start)}"
     raise Unreadable(f"{place} is damaged or truncated. Copy it again, whole")

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import re
 from typing import Iterator
 
-from . import blocks, convert, der, pkcs12
+from . import blocks, convert, der, loose, pkcs12
 from .convert import CERTIFICATE, Unreadable
 
 _MAX_CERTIFICATES = 1000  # Far more than fit in a handshake.
-_COMMENTED_OUT = re.compile(r"(?m)^[ \t]*(#|;|//|REM\b).*-----BEGIN [^-]*-----[^-]*-----END.*")
 _KEYSTORE = (
     "it is a Java keystore. Convert it: keytool -importkeystore -srckeystore {file} "
     "-destkeystore client.p12 -deststoretype PKCS12"
@@ -24,50 +21,84 @@ _OLD_CIPHER = (
 )
 
 
-def to_pem(data: bytes, password: bytes | None) -> bytes:
-    """Plain PEM stays as it is, so that it is the identity that it would be as a `cert=` path."""
-    if blocks.first(data, "") and all(map(convert.is_intact, blocks.taken_from(data))):
-        return convert.with_pkcs7_opened(data)
-    data = convert.decoded(data)
-    if convert.kind_of(data) == convert.KEYSTORE:
-        raise Unreadable(_KEYSTORE)
-    if convert.kind_of(data) == convert.PKCS12:
-        return pkcs12.to_pem(data, password)
-    return _from_json(data) if data.lstrip().startswith(b"{") else convert.to_pem(data)
+def to_pem(data: bytes, password: bytes | None, must_hold_the_key: bool) -> bytes:
+    """Every block that is not commented out. The one key says which certificate is meant.
+
+    Plain PEM stays first and as it is, so that it is the identity that it would be as a `cert=`
+    path.
+    """
+    text = data
+    if not is_plain(data):
+        text = convert.decoded(data)
+        kind = convert.kind_of(text)
+        if kind == convert.KEYSTORE:
+            raise Unreadable(_KEYSTORE)
+        if kind == convert.PKCS12:
+            return pkcs12.to_pem(text, password)
+        if kind is not None:
+            return convert.from_der(text)
+        text = loose.with_unix_line_ends(text)
+        if is_plain(text):
+            convert.refuse_block_comments(text)
+    plain = text if is_plain(text) else b""
+    text = loose.unescaped(text)
+    found = loose.blocks_in(text)
+    if not plain:
+        convert.commented_remains(loose.without(text, found), may_have_base64=True)
+    live = [block for block in found if block.is_live]
+    others = []
+    for block in live:
+        if block.label.endswith(("CERTIFICATE", convert.PKCS7)):
+            convert.require_whole(text, block)
+            others.append(block.as_pem())
+    if must_hold_the_key and not blocks.first(plain, "PRIVATE KEY"):
+        others += _only_key(text, live)
+    if not plain and not others:
+        return text  # What it has instead goes into the error.
+    return convert.with_pkcs7_opened(b"\n".join([plain, *others]))
 
 
-def _from_json(data: bytes) -> bytes:
-    """A secret store's reply. Its one key says which certificate is meant, so none is chosen."""
-    try:
-        text = json.dumps(json.loads(data, strict=False))  # That leaves one way to escape.
-    except (ValueError, RecursionError):
-        raise Unreadable("its JSON is damaged. Save the certificate and key as PEM") from None
-    pem, rest = convert.loose_blocks(text.replace("\\r", " ").replace("\\n", " "))
-    if "-----BEGIN" in rest:
-        raise Unreadable("a PEM block in its JSON is damaged or truncated. Copy it again, whole")
-    if pem.count("PRIVATE KEY-----\n") > 2:  # A key has a BEGIN and an END.
-        raise Unreadable("its JSON holds several private keys. Pass just one, with its certificate")
-    return convert.with_pkcs7_opened(pem.encode())
+def is_plain(data: bytes) -> bool:
+    """Whether OpenSSL sees blocks in it, and can read each of them."""
+    if blocks.first(data, "") is None:
+        return False
+    return all(map(convert.is_intact, blocks.taken_from(data)))
+
+
+def _only_key(text: bytes, live: list[loose.Block]) -> list[bytes]:
+    keys = {block.as_pem(): block for block in live if block.label.endswith("PRIVATE KEY")}
+    if len(keys) > 1:
+        first, second, *_ = (blocks.line_at(text, block.start) for block in keys.values())
+        cause = f"it holds several private keys, at line {first} and at line {second}"
+        raise Unreadable(f"{cause}. Pass just one, with its certificate")
+    return list(keys)
 
 
 def chains(pem: bytes) -> Iterator[bytes]:
-    """PEM with each certificate as the leaf in turn: the first, then those that issued nothing.
-
-    Only one that OpenSSL would read can be the leaf. A badly spaced one is still sent after it,
-    unless it is commented out.
-    """
-    if not (names := _names_in(pem)):
-        raise Unreadable("it holds no PEM certificate. Pass both the certificate and its key")
+    """PEM with each certificate as the leaf in turn: the first, then those that issued nothing."""
+    names = _names_in(pem)
+    if not names:
+        raise _lacks(pem, "certificate")
+    convert.refuse_mixed_encodings(pem, pem)
+    text = loose.unescaped(pem)
+    line = blocks.first_skipped_line(loose.without(text, loose.blocks_in(text)))
+    if line is not None:
+        cause = f"line {line} has a certificate or key that is not PEM"
+        raise Unreadable(f"{cause}. Convert or remove it")
     first, *others = names
-    text = _COMMENTED_OUT.sub(lambda block: "\n" * block[0].count("\n"), pem.decode("latin-1"))
-    loose, rest = convert.loose_blocks(text.replace("\\n", " "))
-    if line := blocks.first_skipped_line(rest.encode("latin-1")):
-        raise Unreadable(f"line {line} has a certificate that is not PEM. Convert or remove it")
-    names.update(_names_in(loose.encode()))
     issuers = {issuer for issuer, _ in names.values()}
     others.sort(key=lambda certificate: names[certificate][1] in issuers)
     for leaf in (first, *others):
         yield b"".join(convert.pem_of(CERTIFICATE, each) for each in _from_leaf(leaf, names))
+
+
+def _lacks(text: bytes, role: str) -> Unreadable:
+    if f"{role.upper()}-----".encode() in text:
+        return Unreadable(f"its {role} is commented out or damaged. Save it as plain PEM")
+    if convert.BASE64_OF_BEGIN in text:
+        fix = "Pass the values for the certificate and the key alone, encoded once"
+        return Unreadable(f"it holds no PEM {role}, but has PEM in base64. {fix}")
+    return Unreadable(f"it holds no PEM {role}. Pass both the certificate and its key")
 
 
 def _names_in(pem: bytes) -> dict[bytes, tuple[bytes, bytes]]:
@@ -103,7 +134,8 @@ def private_key(pem: bytes) -> blocks.Block:
     """The first one, as OpenSSL has it."""
     key = blocks.first(pem, "PRIVATE KEY") or blocks.first(pem, "PKCS#11 PROVIDER URI")
     if key is None:
-        raise Unreadable("it holds no PEM private key. Pass both the certificate and its key")
+        convert.refuse_mixed_encodings(pem, pem)
+        raise _lacks(pem, "private key")
     if key.label == "OPENSSH PRIVATE KEY":
         raise Unreadable("it is an OpenSSH key. Convert a copy: ssh-keygen -p -m PKCS8 -f COPY")
     convert.require_whole(pem, key)

@@ -49,15 +49,18 @@ class Material:
             pem = self._read(self._cert)
             self._chains = list(islice(identities.chains(pem), _MAX_LEAVES_TRIED + 1))
         with self._key.blamed():
-            pem = pem if identity.key is None else self._read(self._key)
+            if identity.key is not None or not identity.is_any_format:
+                pem = self._read(self._key)
             self._block = identities.private_key(pem)
 
     def _read(self, part: _Part) -> bytes:
         if len(part.data) > MAX_BYTES:
             raise Unreadable("it is over 16 MiB")
-        pem = identities.to_pem(part.data, self._identity.password)
+        must_hold_the_key = part is self._key or self._identity.key is None
+        pem = identities.to_pem(part.data, self._identity.password, must_hold_the_key)
         label = part.role.upper()
-        is_hidden = blocks.first(pem, label) and not blocks.first(part.data, label)
+        is_seen = identities.is_plain(part.data) and blocks.first(part.data, label)
+        is_hidden = blocks.first(pem, label) and not is_seen
         if is_hidden and not self._identity.is_any_format:
             raise Unreadable("it is not plain PEM. Pass it as cert=cachedssl.ClientCert(...)")
         return pem

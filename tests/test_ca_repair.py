@@ -143,7 +143,7 @@ def test_a_repaired_file_trusts_what_openssl_trusts_in_its_clean_twin(
     rng = random.Random(seed)
     printed = [re.split(r"(?s)-----BEGIN.*?END CERTIFICATE-----", text) for text in tools_output]
     forms = [form for name, form in FORMS.items() if name.startswith(("UTF", "base64", "old"))]
-    forms.append(FORMS["indented"])
+    forms += [FORMS["indented"], FORMS["JSON"]]
     for _ in range(40):
         text = ""
         for number, root in enumerate(rng.sample(roots, 4)):

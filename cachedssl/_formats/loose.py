@@ -89,16 +89,13 @@ def blocks_in(text: bytes) -> list[Block]:
     lines = CommentLines(text)
     position = 0
     for match in _BLOCK.finditer(text):
-        is_commented = lines.has(match.start()) or _ends_in_a_comment(
-            text[position : match.start()]
-        )
         block = Block(
             label=match["label"].decode(),
             cipher=match["cipher"],
             body=match["body"],
             start=match.start(),
             end=match.end(),
-            is_in_line_comment=is_commented,
+            is_in_line_comment=lines.has(match.start()),
             comment_start=comments.open_after(position, match.start()),
         )
         found.append(block)
@@ -167,10 +164,13 @@ class CommentLines:
     def has(self, position: int) -> bool:
         newline = self._text.rfind(b"\n", self._position, position)
         escaped = self._text.rfind(ESCAPED_NEWLINE, self._position, position)
+        since_last = self._text[self._position : position]
         self._position = position
         if newline >= 0:
             self._is_line_a_comment = bool(_LINE_COMMENT.match(self._text, newline + 1))
             self._is_inner_line_a_comment = False
         if escaped > newline:
             self._is_inner_line_a_comment = bool(_LINE_COMMENT.match(self._text, escaped + 1))
-        return self._is_line_a_comment or self._is_inner_line_a_comment
+        if self._is_line_a_comment or self._is_inner_line_a_comment:
+            return True
+        return _ends_in_a_comment(since_last)

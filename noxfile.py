@@ -151,7 +151,7 @@ def package(session):
             child = f"import subprocess, sys; subprocess.check_call([sys.executable, *{demo}])"
             for command in (
                 ["python", "-m", "cachedssl", "--report", *demo],
-                ["cachedssl", "--children", "--report", "-c", child],
+                ["cachedssl", "--report", "-c", child],
             ):
                 assert "1 CA load, 199 saved" in session.run(*command, **alone)
 

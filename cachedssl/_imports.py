@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, Callable, Collection
+
+TYPE_CHECKING = False  # Every process under the launcher imports this file, and typing is slow.
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any, Callable, Collection
+
+    AfterImport = Callable[[ModuleType], None]
 
 PACKAGE = __name__.rpartition(".")[0]  # A vendored copy has a longer name than "cachedssl".
-AfterImport = Callable[[ModuleType], None]
 
 
 class ImportWatcher:

@@ -13,7 +13,10 @@ from ._diagnostics.counts import many
 from ._locking import lock
 
 _COUNTS = ("loads", "loads_saved", "connections_reused", "evictions", "reloads", "forks")
-_OTHER_PROCESSES = "For child processes, use --children, and --verbose to see what each saves."
+_OTHER_PROCESSES = (
+    "The launcher covers child processes, as does cachedssl.auto with --children. "
+    "--verbose shows what each saves."
+)
 _SCOPE = "This report sees only the libraries that cachedssl covers."
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+
+TYPE_CHECKING = False  # Every process under the launcher imports this file, and typing is slow.
+if TYPE_CHECKING:
+    from typing import Any
 
 _LEAVES_IT_ON = ("", "0", "false", "no", "n", "off")
 

@@ -1,5 +1,5 @@
 """`import cachedssl.auto` turns cachedssl on, and imports neither ssl nor requests to do so."""
 
-from ._launcher.start import start as _start
+from ._launcher.start import start_auto as _start_auto
 
-_start("CACHEDSSL_OPTIONS", is_main=True)
+_start_auto()

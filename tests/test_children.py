@@ -1,12 +1,14 @@
-"""Which processes are covered: `import cachedssl.auto`, forks and `--children`."""
+"""Which processes are covered: `import cachedssl.auto`, forks and new Pythons."""
 
 import os
 import subprocess
+import sys
 import venv
 
 import pytest
 
 from .support import (
+    AUTO,
     CHILD,
     FETCH,
     ROOT,
@@ -59,7 +61,7 @@ def test_multiprocessing_gets_the_same_options(method, launch):
             with multiprocessing.get_context({method!r}).Pool(1) as pool:
                 print(pool.apply(fetch))
         """,
-        flags=["--children", "--share-connections"],
+        flags=["--share-connections"],
     )
     assert (status, output) == (0, "[1, 1, 1]\n")
 
@@ -67,11 +69,30 @@ def test_multiprocessing_gets_the_same_options(method, launch):
 def test_a_grandchild_is_covered_reports_and_still_refuses(launch, write):
     write(CHILD.replace("child", "grandchild").encode(), "child.py")
     write((FETCH + "fetch(); requests.get(os.environ['OTHER_URL'])").encode(), "grandchild.py")
-    status, _, errors = launch(CHILD, flags=["--children", "--report"])
+    status, _, errors = launch(CHILD, flags=["--report"])
     assert status == 1
     assert "CERTIFICATE_VERIFY_FAILED" in errors
     assert errors.count("] cachedssl: 1 CA load, ") == errors.count("[process ") == 1
-    assert "[process " not in launch(CHILD, flags=["--report"])[2]
+
+
+def test_children_is_accepted_by_the_launcher_and_needed_by_auto(run, write):
+    write((FETCH + SAVED).encode(), "child.py")
+    assert run("-m", "cachedssl", "--children", "-c", CHILD) == (0, "2\n", "")
+    assert run("-c", f"{AUTO}; {CHILD}", CACHEDSSL_OPTIONS="--children") == (0, "2\n", "")
+    assert run("-c", f"{AUTO}; {CHILD}") == (0, "0\n", "")
+
+
+@needs_posix
+@pytest.mark.parametrize("flags", [[], ["-E"]])
+def test_a_wrapper_on_another_python_starts_a_covered_program(flags, run, write, tmp_path):
+    """As poetry does from an environment of its own."""
+    venv.create(tmp_path / "other", symlinks=True)
+    write((FETCH + SAVED).encode(), "app.py")
+    wrapper = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+    command = str(tmp_path / "other/bin/python"), *flags, "-c", wrapper, sys.executable, "app.py"
+    status, output, errors = run("-m", "cachedssl", *command)
+    assert (status, output) == (0, "2\n")
+    assert f"that it starts on {sys.executable}" in errors
 
 
 @pytest.mark.parametrize("own", [None, "import sys; sys.mine = 1", "import absent", "1 / 0"])
@@ -83,7 +104,7 @@ def test_a_child_sees_its_own_path_and_sitecustomize(own, run, write, tmp_path):
     path = os.pathsep.join([str(tmp_path / "site"), str(ROOT)])
     plain = run("-c", CHILD, PYTHONPATH=path)
     assert ("True" in plain[1]) == ("mine" in str(own))
-    status, output, errors = run("-m", "cachedssl", "--children", "-c", CHILD, PYTHONPATH=path)
+    status, output, errors = run("-m", "cachedssl", "-c", CHILD, PYTHONPATH=path)
     assert (status, output) == plain[:2]
     assert set(errors.splitlines()) == set(plain[2].splitlines())  # The launcher has them too.
 
@@ -100,13 +121,11 @@ def test_a_child_on_another_interpreter_runs_unharmed(launch, write, tmp_path):
         os.environ["PYTHONPATH"] += os.pathsep + {str(tmp_path / "site")!r}
         subprocess.check_call([{other!r}, "-c", "import sys; print('cachedssl' in sys.modules)"])
     """
-    assert launch(source, flags=["--children"]) == (0, "its own\nFalse\n", "")
+    assert launch(source, flags=[]) == (0, "its own\nFalse\n", "")
 
 
-@pytest.mark.parametrize(
-    ("method", "saved"), [pytest.param("fork", 2, marks=needs_posix), ("spawn", 0)]
-)
-def test_multiprocessing(method, saved, launch):
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_posix), "spawn"])
+def test_multiprocessing(method, launch):
     status, output, errors = launch(
         FETCH,
         f"""
@@ -119,5 +138,5 @@ def test_multiprocessing(method, saved, launch):
                 print(pool.apply(job))
         """,
     )
-    assert (status, output) == (0, f"{saved}\n")
-    assert errors.count("cachedssl: ") == 1
+    assert (status, output) == (0, "2\n")
+    assert errors.count("cachedssl: 0 CA loads") == 1

@@ -35,11 +35,11 @@ level = logging.getLogger("cachedssl").level
 print(os.getpid(), threading.active_count(), logging.root.handlers, level, flush=True)
 os._exit(0)"""
     write((MANY + source).encode(), "child.py")
-    _, output, errors = run("-m", "cachedssl", "--verbose", "--children", "-c", CHILD)
+    _, output, errors = run("-m", "cachedssl", "--verbose", "-c", CHILD)
     process, rest = output.split(" ", 1)
     assert rest == "1 [] 0\n"
-    assert [line.partition(" (")[0] for line in errors.splitlines()] == [
-        f"[process {process}] cachedssl: caching, with --children --verbose",
+    assert [line.partition(" (")[0] for line in errors.splitlines()[1:]] == [
+        f"[process {process}] cachedssl: caching, with --verbose",
         f"[process {process}] cachedssl: 1 CA load, 10 saved",
         f"[process {process}] cachedssl: 1 CA load, 100 saved",
     ]

@@ -3,6 +3,8 @@
 import os
 import py_compile
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 import venv
@@ -28,9 +30,16 @@ import sys
 print(sys.argv, sys.path[0], __name__, __spec__ and __spec__.name, __package__, __file__)
 print(sorted(globals()), type(__loader__).__name__, sys.modules["__main__"].__dict__ is globals())
 print(sys.flags, sys.path, sys._getframe().f_back and sys._getframe().f_back.f_code.co_name)
-print(sorted(item for item in __import__("os").environ.items() if "COVERAGE" not in item[0]))
+for name, value in sorted(__import__("os").environ.items()):
+    if "COVERAGE" not in name and name not in ("PYTHONPATH", "CACHEDSSL_FLAGS", "CACHEDSSL_PYTHON"):
+        print(name, ascii(value))
 print({"ssl", "socket", "urllib3", "requests", "logging", "argparse"} & set(sys.modules))
 """
+SITE = str(ROOT / "cachedssl" / "_launcher" / "site")
+COVERING = (
+    f"cachedssl: covering processes that run on {sys.executable}. "
+    "Those that use the cache say so.\n"
+)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +197,9 @@ def test_a_command_on_path(head, run, write, tmp_path):
     assert plain[0] == 0
     assert run("-m", "cachedssl", "tool", "worker", PATH=path) == plain
     write(b"print('local')", "tool/__main__.py")
-    assert run("-m", "cachedssl", "tool", PATH=path)[1] == "local\n"
+    assert run("-m", "cachedssl", "tool", "worker", PATH=path) == plain
+    assert run("-m", "cachedssl", "./tool", PATH=path)[1] == "local\n"
+    assert run("-m", "cachedssl", "tool", PATH=str(tmp_path / "absent"))[1] == "local\n"
 
 
 @needs_posix
@@ -205,7 +216,7 @@ def test_another_kind_of_program_runs_with_its_python_children_covered(
         "-m", "cachedssl", "--report", *target.split(), "app.py", PATH=path
     )
     assert (status, output) == (1, "y\n")
-    assert errors.startswith("Traceback")  # `yes` has died of SIGPIPE, and so says nothing.
+    assert errors.startswith(COVERING + "Traceback")  # `yes` has died of SIGPIPE in silence.
     assert re.search("(?s)CERTIFICATE_VERIFY_FAILED.*cachedssl: 1 CA load, [23] saved", errors)
 
 
@@ -234,21 +245,25 @@ def test_another_python_runs_uncovered_and_says_so(head, run, write, tmp_path):
     python, source = tmp_path / "other/bin/python", "import os; print(os.environ['PYTHONPATH'])"
     for name in ("bin/tool", "app.py"):
         os.chmod(write((head.format(python) + source).encode(), name), 0o755)
-    line = f"cachedssl: not caching, since {python} is another Python\n"
+    line = (
+        f"cachedssl: {python} is another Python, "
+        f"so only processes that it starts on {sys.executable} are covered\n"
+    )
     for target in (["tool"], ["bin/tool"], [str(python), "app.py"]):
         result = run("-m", "cachedssl", *target, PATH=str(tmp_path / "bin"))
-        assert result == (0, f"{ROOT}\n", line)
+        assert result == (0, f"{SITE}:{ROOT}\n", line)
     write(f"#!/usr/bin/env python3\n{source}".encode(), "manage")
     for target in (["./app.py"], ["manage"], [sys.executable, "-u", "bin/tool"]):
-        assert run("-m", "cachedssl", *target) == (0, f"{ROOT}\n", "")
+        assert run("-m", "cachedssl", *target) == (0, f"{SITE}:{ROOT}\n", "")
 
 
 @pytest.mark.parametrize("flags", ["-I", "-E", "-S", "-uE", "-X utf8 -W error -BI"])
 def test_a_python_that_ignores_the_environment_says_so(flags, run):
-    command = *flags.split(), "-c", "import os; print(sorted(os.environ))"
+    command = *flags.split(), "-c", "import sys; print(sys.flags)"
     status, output, errors = run("-m", "cachedssl", "--report", sys.executable, *command)
     assert (status, output) == run(*command)[:2]
-    assert errors == "cachedssl: not caching, since Python has -I, -E or -S\n"
+    (line,) = errors.splitlines()
+    assert f"not caching in {sys.executable} itself, since it has -{flags[-1]}." in line
 
 
 @needs_posix
@@ -344,7 +359,7 @@ print(info.hits / info.misses, info.maxsize)
 cachedssl.cache_clear()
 print(cachedssl.cache_info().maxsize)"""
     write(source.encode(), "child.py")
-    launcher = "-m", "cachedssl", "--cache-size=140", "--children"
+    launcher = "-m", "cachedssl", "--cache-size=140"
     output = run(*launcher, "-c", CHILD, CACHEDSSL_OPTIONS="--cache-size 5")[1]
     assert output == "1.0 140\n140\n"
     assert run("-m", "cachedssl", "child.py")[1].endswith(" 64\n64\n")
@@ -393,3 +408,103 @@ def test_the_variable_does_not_reach_a_program_that_only_calls_install(run):
     options = {"CACHEDSSL_OPTIONS": "--share-connections"}
     assert run("-c", source, **options)[1] == "[1, 2, 3]\n"
     assert run("-c", f"{AUTO}\n{source}", **options)[1] == "[4, 4, 4]\n"
+
+
+def suggested(errors):
+    """The command at the end of the first line."""
+    return shlex.split(errors.splitlines()[0].rpartition(": ")[2])
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    "head", ["#!{} -E\n", "#!/bin/sh\n'''exec' '{}' -E \"$0\" \"$@\"\n' '''\n"]
+)
+def test_a_first_line_as_pipx_writes_it_gets_a_command_that_works(head, run, write):
+    source = head.format(sys.executable) + FETCH + "fetch(); print(__import__('sys').argv[1:])"
+    tool = write(source.encode(), "my bin/tool")
+    os.chmod(tool, 0o755)
+    errors = run("-m", "cachedssl", "--report", tool, "a b")[2]
+    assert f"{tool} itself, since its #! line gives Python -E" in errors
+    program, *arguments = suggested(errors)
+    status, output, errors = run(*arguments, program=program)
+    assert (status, output) == (0, "['a b']\n")
+    assert errors.startswith("cachedssl: 1 CA load, 2 saved")
+
+
+@needs_posix
+@pytest.mark.parametrize("target", [["my app.py"], [sys.executable, "my app.py"]])
+def test_a_profiler_before_the_launcher_gets_a_command_that_works(target, run, write):
+    write(b"def my_function(): pass\nmy_function()", "my app.py")
+    status, output, errors = run("-u", "-m", "cProfile", "-m", "cachedssl", *target)
+    assert (status, output) == (0, "")
+    assert "cProfile is watching the launcher" in errors
+    program, *arguments = suggested(errors)
+    assert "my_function" in run(*arguments, program=program)[1]
+
+
+def test_old_backports_beside_the_package_do_not_hide_the_standard_library(run, write, tmp_path):
+    shutil.copytree(ROOT / "cachedssl", tmp_path / "packages" / "cachedssl")
+    for name in ("typing", "enum", "__future__"):
+        write(b"raise SystemExit('the backport')", f"packages/{name}.py")
+    source = (
+        f"import sys; sys.path.append({str(tmp_path / 'packages')!r}); "
+        "from cachedssl._launcher.command import main; main()"
+    )
+    write(b"import typing, enum; print('ran')", "app.py")
+    status, output, errors = run("-c", source, "--report", "app.py", PYTHONPATH="")
+    assert (status, output, errors[:21]) == (0, "ran\n", "cachedssl: 0 CA loads")
+
+
+def test_a_sitecustomize_may_move_the_prefix_as_on_nix(launch, write, tmp_path):
+    write(b"import sys; sys.prefix += '-wrapped'", "site/sitecustomize.py")
+    path = os.pathsep.join([str(tmp_path / "site"), str(ROOT)])
+    assert launch(FETCH, "fetch()", PYTHONPATH=path)[2].startswith("cachedssl: 1 CA load, 2 saved")
+
+
+def test_it_says_that_opentelemetry_would_hide_it(run, write):
+    write(b"", "opentelemetry-instrument")
+    agent = "-m", "cachedssl", sys.executable, "opentelemetry-instrument"
+    assert "Put cachedssl after it" in run(*agent, "app")[2]
+    assert run(*agent, "cachedssl", "app")[2] == ""
+
+
+def test_verbose_speaks_for_a_program_that_makes_no_request(launch):
+    assert launch("pass", flags=["--verbose"]) == (0, "", COVERING)
+
+
+@needs_posix
+def test_a_report_that_will_never_come_is_not_silence(launch, run):
+    assert run("-m", "cachedssl", "--report", "sh", "-c", ":") == (0, "", COVERING)
+    assert launch("import os; os.execvpe('sh', ['sh', '-c', ':'], os.environ)") == (0, "", COVERING)
+    assert run("-m", "cachedssl", "sh", "-c", ":") == (0, "", "")
+
+
+@needs_posix
+def test_a_working_directory_that_was_deleted(run, tmp_path):
+    (tmp_path / "gone").mkdir()
+    script = 'cd gone && rmdir ../gone && exec "$0" -m cachedssl --report -c "print(1)"'
+    status, output, errors = run("-c", script, sys.executable, program="sh")
+    assert (status, output, errors[:21]) == (0, "1\n", "cachedssl: 0 CA loads")
+
+
+def test_an_empty_pythonpath_stays_set_and_adds_no_folder(run, write):
+    source = f"import sys; sys.path.append({str(ROOT)!r}); import runpy; "
+    source += "runpy.run_module('cachedssl', run_name='__main__')"
+    app = write(b"import os, sys; print('PYTHONPATH' in os.environ, sys.path)", "app/app.py")
+    path = run(app, PYTHONPATH="")[1].partition(" ")[2]
+    assert run("-c", source, app, PYTHONPATH="") == (0, f"True {path}", "")
+
+
+def test_importing_the_main_module_runs_nothing(run):
+    source = "import sys; before = sys.path[:]; __import__('cachedssl.__main__')\n"
+    assert run("-c", source + "assert sys.path == before") == (0, "", "")
+
+
+def test_a_start_imports_no_slow_module(run):
+    source = """
+import sys
+before = set(sys.modules)
+__import__("cachedssl._launcher.command")
+__import__("cachedssl.auto")
+print({"argparse", "re", "shutil", "subprocess", "typing"} & (set(sys.modules) - before))"""
+    assert run("-c", source) == (0, "set()\n", "")

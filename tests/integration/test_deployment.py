@@ -136,18 +136,18 @@ def test_a_web_server(name, env, log, tmp_path):
             assert wait_for(lambda: env["URL"] in (tmp_path / "log").read_text())  # In a span.
 
 
-@pytest.mark.parametrize("fault", ["no --children", "the agent comes second", "rolled back"])
+@pytest.mark.parametrize("fault", ["the agent comes second", "rolled back"])
 def test_a_worker_that_is_not_covered_says_nothing(fault, env, log, tmp_path):
     words = command("uvicorn")
-    if fault == "no --children":
-        words.remove("--children")
-    elif fault == "rolled back":
+    if fault == "rolled back":
         env["CACHEDSSL_DISABLE"] = "1"
     else:
         words.insert(words.index("uvicorn"), "opentelemetry-instrument")
     with web_server([*words, "--fd={fd}"], env, tmp_path, log) as url:
         assert {(count, refusals) for _, count, refusals in ask(url)} == {(0, 4)}
     assert said(log) == set()
+    is_warned = "Put cachedssl after it" in (tmp_path / "log").read_text()
+    assert is_warned == (fault == "the agent comes second")
 
 
 def test_gunicorn_with_a_warm_parent(env, log, write, tmp_path):
@@ -189,14 +189,13 @@ def test_rq_with_a_jobs_own_bundle(is_warm, env, log, redis_url, tmp_path):
     assert results == [[0 if is_warm else 1]] * 2
 
 
-@pytest.mark.parametrize("has_children", [True, False])
-def test_gunicorns_upgrade_needs_children(has_children, env, log, tmp_path):
+def test_gunicorns_upgrade_is_covered(env, log, tmp_path):
     def pid_in(name):
         return wait_for(
             lambda: (tmp_path / name).exists() and int((tmp_path / name).read_text() or 0)
         )
 
-    words = [word for word in command("gunicorn") if has_children or word != "--children"]
+    words = command("gunicorn")
     words += [f"--pid={tmp_path}/pid", "--bind=127.0.0.1:0"]  # An upgrade loses a given descriptor.
     with running(words, env, tmp_path, log):
         old = pid_in("pid")
@@ -211,7 +210,7 @@ def test_gunicorns_upgrade_needs_children(has_children, env, log, tmp_path):
             results = {(count, refusals) for _, count, refusals in ask(url)}
         finally:
             new.terminate()
-    assert results == {(4 if has_children else 0, 4)}
+    assert results == {(4, 4)}
 
 
 def test_the_trace_is_safe_above_gevents_patch(script, write):

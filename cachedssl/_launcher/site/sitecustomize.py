@@ -6,21 +6,38 @@ Any Python may run this file, so it keeps to syntax that Python 2 knows too.
 import os
 import sys
 
-_here = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _here]
+_here = os.path.dirname(__file__)
+sys.path[:] = [entry for entry in sys.path if entry != _here]
+_launchers_python = os.environ.pop("CACHEDSSL_MAIN", "")  # Only the first process gets it.
 
-_is_main = bool(os.environ.pop("CACHEDSSL_MAIN", ""))
-_python = (os.path.realpath(sys.prefix), sys.version)
-if sys.version_info.major > 2 and os.environ.get("CACHEDSSL_PYTHON") == ascii(_python):
-    # The launcher may have found the package by a way that this process lacks.
+
+def _start_if_same_python():  # type: () -> bool
+    python = (os.path.realpath(sys.prefix), sys.version)
+    if sys.version_info.major == 2 or os.environ.get("CACHEDSSL_PYTHON") != ascii(python):
+        return False
+    # The launcher may have found the package by a way that this process lacks. Its folder could
+    # hide the standard library, so it is on the path only for __init__.py, which imports nothing.
     sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.dirname(_here))))
-    from cachedssl._launcher.start import start
+    try:
+        __import__("cachedssl")
+    finally:
+        del sys.path[0]
+    from cachedssl._launcher.start import start_launched
 
-    del sys.path[0]
-    start("CACHEDSSL_FLAGS", _is_main)
-elif _is_main:
-    sys.stderr.write("cachedssl: not caching, since " + sys.executable + " is another Python\n")
+    start_launched(is_main=bool(_launchers_python))
+    return True
 
+
+def _stay_first_for_children():  # type: () -> None
+    """OpenTelemetry's sitecustomize puts itself first, and would hide ours."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if _here in entries:
+        entries.remove(_here)
+        entries.insert(0, _here)
+        os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+
+
+_has_started = _start_if_same_python()
 _ours = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")
@@ -29,11 +46,9 @@ except ImportError as error:
     if getattr(error, "name", "sitecustomize") != "sitecustomize":
         raise
 finally:
-    # Ours goes first for any children. OpenTelemetry's, which we have just run, would hide it.
-    _path = [each for each in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if each != _here]
-    if "--children" in os.environ.get("CACHEDSSL_FLAGS", ""):
-        _path.insert(0, _here)
-    else:
-        os.environ.pop("CACHEDSSL_FLAGS", None)
-        os.environ.pop("CACHEDSSL_PYTHON", None)
-    os.environ.update({"PYTHONPATH": os.pathsep.join(_path)} if any(_path) else {})
+    _stay_first_for_children()
+    if not _has_started:
+        _has_started = _start_if_same_python()  # Nix's sitecustomize has only now set sys.prefix.
+    if _launchers_python and not _has_started:
+        sys.stderr.write("cachedssl: " + sys.executable + " is another Python, so only processes")
+        sys.stderr.write(" that it starts on " + _launchers_python + " are covered\n")

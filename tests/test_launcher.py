@@ -443,7 +443,8 @@ def test_a_profiler_before_the_launcher_gets_a_command_that_works(target, run, w
 
 
 def test_old_backports_beside_the_package_do_not_hide_the_standard_library(run, write, tmp_path):
-    shutil.copytree(ROOT / "cachedssl", tmp_path / "packages" / "cachedssl")
+    copy = tmp_path / "packages" / "cachedssl"
+    shutil.copytree(ROOT / "cachedssl", copy, copy_function=shutil.copyfile)  # Wine lacks copy2.
     for name in ("typing", "enum", "__future__"):
         write(b"raise SystemExit('the backport')", f"packages/{name}.py")
     source = (
@@ -480,6 +481,7 @@ def test_a_report_that_will_never_come_is_not_silence(launch, run):
 
 
 @needs_posix
+@pytest.mark.skipif(IS_PYPY, reason="PyPy itself cannot run a module there")
 def test_a_working_directory_that_was_deleted(run, tmp_path):
     (tmp_path / "gone").mkdir()
     script = 'cd gone && rmdir ../gone && exec "$0" -m cachedssl --report -c "print(1)"'

@@ -55,6 +55,8 @@ CA_FILES = {
     "Vault, twice": lambda a, b: json.dumps({"certificate": a + b, "ca_chain": [a + b]}),
     ".NET's JSON": lambda a, b: json.dumps({"ca": a + b}).replace("+", "\\u002B"),
     "JSON in JSON": lambda a, b: json.dumps({"SecretString": json.dumps({"ca": a + b})}),
+    "a banner": lambda a, b: indented(f"From BEGIN CERTIFICATE on:\n{a}{b}-----END OF FILE-----"),
+    "properties": lambda a, b: "ca=" + (a + b).strip().replace("\n", "\\n\\\n  "),
     "XML": lambda a, b: f"<config>\n  <ca>{(a + b).strip()}</ca>\n</config>",
     "Python": lambda a, b: f'CA = """{(a + b).strip()}"""\n',
     "cat, then Bag Attributes": lambda a, b: f"{a.strip()}Bag Attributes\n    name: b\n{b}",
@@ -81,6 +83,9 @@ def test_one_run_of_certificates_is_the_one_meant(
     [
         lambda text: f'A=1\n# CA="{escaped(text)}"',
         lambda text: f"CA= # was {escaped(text)}",
+        lambda text: f'ca: null  # was: "{escaped(text)}"',
+        lambda text: f'ca: "", // "{escaped(text)}"',
+        lambda text: f"rem set CA={escaped(text)}",
         lambda text: json.dumps({"ca": f"# {text}"}),
         lambda text: f'{{\n  // "ca": "{escaped(text)}"\n}}',
         lambda text: f'{{ /* "ca": "{escaped(text)}" */ }}',
@@ -126,6 +131,7 @@ IDENTITIES = {
     "a key on one line": lambda leaf, middle, key: leaf + middle + key.replace("\n", " "),
     "an escaped key": lambda leaf, middle, key: leaf + middle + escaped(key),
     "a Secret": secret,
+    "JSON with patterns": lambda a, b, key: json.dumps([a, "spiffe://corp/*", b, "*/5 * *", key]),
     ".env": lambda *parts: "".join(f'V{n}="{escaped(x)}"\n' for n, x in enumerate(parts)),
     ".env in lines": lambda *parts: "".join(f'V{n}="{x.strip()}"\n' for n, x in enumerate(parts)),
     "mail": lambda *parts: "Here's yours\n" + double_spaced("".join(parts)),
@@ -147,6 +153,12 @@ def test_two_keys_are_refused_unless_one_is_commented_out(client, alice, leaf):
     with pytest.raises(SSLError, match=r"several private keys, at line 1 and at line \d+"):
         client(old + secret(*alice))
     assert client(f"# {old}{secret(*alice)}") == "alice"
+
+
+def test_of_two_pairs_that_cat_has_joined_the_first_is_used(client, alice, client_ca):
+    bob = client_ca.issue_cert("bob")
+    second = bob.cert_chain_pems[0].bytes().strip() + bob.private_key_pem.bytes()
+    assert client("".join(alice).encode() + second) == "alice"
 
 
 @refused_login

@@ -425,8 +425,9 @@ def test_a_first_line_as_pipx_writes_it_gets_a_command_that_works(head, run, wri
     os.chmod(tool, 0o755)
     errors = run("-m", "cachedssl", "--report", tool, "a b")[2]
     assert f"{tool} itself, since its #! line gives Python -E" in errors
+    assert "a b" not in errors  # An argument may be a secret.
     program, *arguments = suggested(errors)
-    status, output, errors = run(*arguments, program=program)
+    status, output, errors = run(*arguments, "a b", program=program)
     assert (status, output) == (0, "['a b']\n")
     assert errors.startswith("cachedssl: 1 CA load, 2 saved")
 
@@ -440,6 +441,20 @@ def test_a_profiler_before_the_launcher_gets_a_command_that_works(target, run, w
     assert "cProfile is watching the launcher" in errors
     program, *arguments = suggested(errors)
     assert "my_function" in run(*arguments, program=program)[1]
+
+
+def test_a_child_keeps_its_own_options(launch, write):
+    write(b"from cachedssl import _switch; print(_switch.covers_other_clients)", "child.py")
+    own = "import os; os.environ['CACHEDSSL_OPTIONS'] = '--other-clients'"
+    assert launch(own, CHILD, flags=())[1] == "True\n"
+    assert launch(CHILD, flags=())[1] == "False\n"
+
+
+def test_a_sitecustomize_that_sets_pythonpath_does_not_uncover_children(launch, write, tmp_path):
+    write(f"import os; os.environ['PYTHONPATH'] = {str(ROOT)!r}".encode(), "site/sitecustomize.py")
+    write(b"import requests.adapters, cachedssl; print(cachedssl.is_installed())", "child.py")
+    path = os.pathsep.join([str(tmp_path / "site"), str(ROOT)])
+    assert launch(CHILD, flags=(), PYTHONPATH=path)[1] == "True\n"
 
 
 def test_old_backports_beside_the_package_do_not_hide_the_standard_library(run, write, tmp_path):

@@ -177,6 +177,7 @@ def test_the_context_that_was_used_last_is_kept(server, ca, write, loads):
 
 
 @pytest.mark.skipif(URLLIB3 < (2, 0), reason="there get_context takes two places for each")
+@pytest.mark.timeout(600)  # It is slow under Wine.
 def test_a_few_too_many_identities_still_hit_and_a_busy_bundle_stays(
     server, bundle, other_bundle, identity
 ):

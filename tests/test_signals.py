@@ -60,6 +60,7 @@ def test_an_interrupt_at_any_line_of_a_load_leaks_no_claim(server, ca, write, mo
 
 
 @pytest.mark.skipif(URLLIB3 < (2, 0), reason="close() can deadlock on stock too")
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("shares", [False, True])
 def test_close_may_interrupt_any_use_of_the_queue(shares, server, bundle, ca, write):
     paths = [Path(bundle), Path(write(pem(ca) * 2))]  # They share a pool.
@@ -73,6 +74,7 @@ def test_close_may_interrupt_any_use_of_the_queue(shares, server, bundle, ca, wr
     assert eventually(lambda: not server.open)
 
 
+@pytest.mark.timeout(900)  # It makes a request for each line, and is slow under Wine.
 def test_cache_clear_may_interrupt_any_use_of_the_cache_and_the_idle_connections(call):
     assert at_each_line(["idle.py", "cache.py"], cachedssl.cache_clear, call) > 10
 

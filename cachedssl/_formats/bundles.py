@@ -22,8 +22,8 @@ _CONVERSIONS = {
     "Convert it: keytool -list -rfc -keystore {file} > ca.pem",
 }
 _END_OF_A_VALUE = (b'"', b"'", b"`", b"</")
-# What `cat` leaves after a file that has no final newline.
-_GLUED = re.compile(rb"""(\n-----END [^\n-]{1,40}-----) *(?![\s"'`\\]|</|\Z)""")
+_STARTS_A_VALUE = re.compile(rb"(\|[0-9+-]{0,2}|[:=])\s*(#.*)?$")
+_NOT_A_COMMENT = re.compile(rb"(^|\n)[ \t]*[^\s#]")
 _UNESCAPED_QUOTE = re.compile(rb"""(?<!\\)["']""")
 
 
@@ -37,7 +37,7 @@ def readings(data: bytes) -> Iterator[bytes]:
         data = convert.from_der(data)
     if b"-----BEGIN" not in data:
         raise Unreadable(convert.why_no_certificate(data))
-    plain = _GLUED.sub(rb"\1\n", loose.with_unix_line_ends(data))
+    plain = convert.with_plain_lines(data)
     if any(block.is_closed for block in blocks.taken_from(plain)):
         convert.refuse_block_comments(plain)
         plain = convert.with_pkcs7_opened(plain)
@@ -115,11 +115,24 @@ def _is_one_value(rest: bytes, live: list[loose.Block], commented: list[int]) ->
     # A line that is indented less starts another value.
     if re.search(rb"%s(?!%s)[ \t]*[^\s]" % (newline, indentation), rest[start:end]):
         return False
+    may_have_titles = is_escaped or _is_indented_as_a_value(rest[:start], indentation)
+    if not may_have_titles and any(map(_NOT_A_COMMENT.search, gaps)):
+        return False
     for gap in filter(bytes.strip, gaps):
-        if gap.lstrip().startswith(_END_OF_A_VALUE) or not gap.endswith(newline + indentation):
+        if gap.lstrip(b" ").startswith(_END_OF_A_VALUE) or not gap.endswith(newline + indentation):
             return False
     blank_line = re.compile(rb"%s[ \t]*%s" % (newline, newline))
     return all(newline in block.body and not blank_line.search(block.body) for block in live)
+
+
+def _is_indented_as_a_value(before: bytes, indentation: bytes) -> bool:
+    """As under YAML's `ca.crt: |`, or as a whole file. Elsewhere, a title could be another name."""
+    if not indentation:
+        return False
+    for line in reversed(before[-65536:].split(b"\n")[:-1]):
+        if line.strip() and not line.startswith(indentation):
+            return bool(_STARTS_A_VALUE.search(line[-200:]))
+    return True
 
 
 def _leaves_its_quotes(rest: bytes, end: int, gaps: list[bytes]) -> bool:

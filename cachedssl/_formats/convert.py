@@ -31,9 +31,12 @@ _MAX_REMAINS = 3 * _MAX_BLOCKS
 BASE64_OF_BEGIN = b"LS0tLS1CRUdJT"
 # What is left of a certificate outside every whole block: a marker, DER, or base64 of DER or PEM.
 _REMAINS = re.compile(
-    rb"-----BEGIN|-----END|BEGIN [A-Z0-9 ]{0,8}CERTIFICATE|MI[A-I][A-Za-z0-9+/]{57}|"
+    rb"-----(BEGIN|END) [A-Z0-9 ]{0,12}(CERT|CRL|PKCS7|PRIVATE KEY)|MI[A-I][A-Za-z0-9+/]{57}|"
     rb"\x30\x82[\s\S]{2}\x30[\x81\x82]|" + BASE64_OF_BEGIN
 )
+_END_LINE = rb"(\n-----END [^\n-]{1,40}-----) *"
+_END_THEN_PEM = re.compile(_END_LINE + rb"(?=-----BEGIN|#)")
+_END_THEN_TEXT = re.compile(_END_LINE + rb"""(?![\s"'`\\\])};,]|</|\Z)""")
 _LATE_BLANK_LINE = re.compile(rb"\n[ \t\r]*\n")
 # Why a file has no certificate, by what it has instead.
 _CAUSES = {
@@ -65,9 +68,25 @@ def decoded(data: bytes) -> bytes:
     """Binary data or UTF-8. Base64 is decoded once, so text that was encoded twice is refused."""
     data = _as_utf_8(data)
     data = _as_utf_8(from_base64(data) or data)
+    require_few_blocks(data)
+    return data
+
+
+def require_few_blocks(data: bytes) -> None:
     if data.count(b"-----BEGIN") > _MAX_BLOCKS:
         raise Unreadable(f"it has over {_MAX_BLOCKS:,} PEM blocks. {_FIX}")
-    return data
+
+
+def with_plain_lines(text: bytes) -> bytes:
+    """With Unix line ends, and one after each END that `cat` has joined to another file.
+
+    An END may also be followed by the end of a value, beside which there are others in another
+    form. So before other text than a block or a comment, it is parted only if OpenSSL then sees
+    every certificate.
+    """
+    text = _END_THEN_PEM.sub(rb"\1\n", loose.with_unix_line_ends(text))
+    parted, count = _END_THEN_TEXT.subn(rb"\1\n", text)
+    return parted if count and blocks.first_skipped_line(parted) is None else text
 
 
 def from_base64(data: bytes) -> bytes:
@@ -131,7 +150,7 @@ def commented_remains(rest: bytes, may_have_base64: bool = False) -> list[int]:
     for count, match in enumerate(_REMAINS.finditer(rest)):
         if count > _MAX_REMAINS:
             raise Unreadable(f"it has over {_MAX_REMAINS:,} parts of certificates. {_FIX}")
-        if may_have_base64 and not match[0].startswith((b"-", b"BEGIN")):
+        if may_have_base64 and not match[0].startswith(b"-"):
             continue
         if not lines.has(match.start()):
             raise Unreadable(_what_remains(rest, match))
@@ -141,8 +160,9 @@ def commented_remains(rest: bytes, may_have_base64: bool = False) -> list[int]:
 
 def _what_remains(rest: bytes, match: re.Match[bytes]) -> str:
     line = blocks.line_at(rest, match.start())
-    if match[0] in (b"-----BEGIN", b"-----END"):
-        return f"the block at line {line} is damaged or truncated. Copy it again, whole"
+    if match[0].startswith(b"-"):
+        cause = "is damaged or truncated, or has other characters among its base64"
+        return f"the block at line {line} {cause}. Save it whole, as plain PEM"
     if match[0] == BASE64_OF_BEGIN:
         return f"line {line} has PEM in base64 among other text. Decode it, or remove it"
     return f"line {line} has a certificate or key that is not PEM. Convert or remove it"
@@ -211,8 +231,10 @@ def require_whole(text: bytes, block: blocks.Block | loose.Block) -> None:
     else:
         is_closed = block.is_closed
         has_headers = block.body.startswith(b"Proc-Type")
+    has_whole_digits = len(block.body.translate(None, b" \t\r\n")) % 4 == 0
+    data = blocks.from_base64(block.body) if has_whole_digits else b""
     with suppress(ValueError):  # An encrypted key of the old kind has headers, and is no DER.
-        if is_closed and (has_headers or der.children(blocks.from_base64(block.body), 1)):
+        if is_closed and (has_headers or der.children(data, 1)):
             return
     place = f"the {block.label} block at line {blocks.line_at(text, block.start)}"
     raise Unreadable(f"{place} is damaged or truncated. Copy it again, whole")

@@ -27,6 +27,7 @@ def to_pem(data: bytes, password: bytes | None, must_hold_the_key: bool) -> byte
     Plain PEM stays first and as it is, so that it is the identity that it would be as a `cert=`
     path.
     """
+    convert.require_few_blocks(data)
     text = data
     if not is_plain(data):
         text = convert.decoded(data)
@@ -37,7 +38,7 @@ def to_pem(data: bytes, password: bytes | None, must_hold_the_key: bool) -> byte
             return pkcs12.to_pem(text, password)
         if kind is not None:
             return convert.from_der(text)
-        text = loose.with_unix_line_ends(text)
+        text = convert.with_plain_lines(text)
         if is_plain(text):
             convert.refuse_block_comments(text)
     plain = text if is_plain(text) else b""
@@ -68,7 +69,7 @@ def is_plain(data: bytes) -> bool:
 def _only_key(text: bytes, live: list[loose.Block]) -> list[bytes]:
     keys = {block.as_pem(): block for block in live if block.label.endswith("PRIVATE KEY")}
     if len(keys) > 1:
-        first, second, *_ = (blocks.line_at(text, block.start) for block in keys.values())
+        first, second = (blocks.line_at(text, block.start) for block in list(keys.values())[:2])
         cause = f"it holds several private keys, at line {first} and at line {second}"
         raise Unreadable(f"{cause}. Pass just one, with its certificate")
     return list(keys)

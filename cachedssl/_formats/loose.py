@@ -26,9 +26,12 @@ _OTHER_ESCAPES = {
 _WIDE_SPACES = "\u00a0\u2002\u2003\u2009\u202f\u3000\u0085\u2028\u2029"  # From web pages and mail.
 _QUOTED_MAIL = re.compile(rb">[ ]?-----BEGIN [^\n]{1,50}\n>")
 
-_LINE_COMMENT = re.compile(rb"[ \t]*(#|;|//|REM\b)")
-_TRAILING_COMMENTS = (b" # ", b"\t# ", b"=#", b" // ")
-_BLOCK_COMMENTS = {b"/*": b"*/", b"<!--": b"-->", b"<#": b"#>"}
+_LINE_COMMENT = re.compile(rb"[ \t]*(#|;|//|::|!|--\s|(?i:REM)\b)")
+_TRAILING_COMMENT = re.compile(rb"(^|[\s=,])(#|//)(\s|$)")
+_STRING = re.compile(rb"""\\.|"(?:[^"\\]|\\.)*"|'[^']*'""")
+_QUOTE = re.compile(rb"""["']""")
+_MAX_LINE = 4096  # What stands before a block on a longer line is not taken apart.
+_BLOCK_COMMENTS = {b"/*": b"*/", b"<!--": b"-->", b"<#": b"#>", b"{#": b"#}"}
 _NOT_CERTIFICATES = ("KEY", "PARAMETERS", "REQUEST")
 
 
@@ -71,6 +74,7 @@ def unescaped(text: bytes) -> bytes:
     """The text as `blocks_in` takes it. Its lines keep their numbers."""
     text = with_unix_line_ends(text)
     if b"\\" in text:
+        text = text.replace(b"\\\n", b"\n").replace(b" \\ ", b" ")  # A line that is continued.
         for escape in _NEWLINES:
             text = text.replace(escape, ESCAPED_NEWLINE)
         for escape, meaning in _OTHER_ESCAPES.items():
@@ -78,7 +82,8 @@ def unescaped(text: bytes) -> bytes:
     if not text.isascii():
         for space in _WIDE_SPACES:
             text = text.replace(space.encode(), b" ")
-    if _QUOTED_MAIL.search(text):
+    quoted = text.count(b"> -----BEGIN") + text.count(b">-----BEGIN")
+    if _QUOTED_MAIL.search(text) and quoted == text.count(b"-----BEGIN"):
         text = text.replace(b">", b" ")
     return text
 
@@ -103,13 +108,16 @@ def blocks_in(text: bytes) -> list[Block]:
     return found
 
 
-def _ends_in_a_comment(gap: bytes) -> bool:
-    """Whether a comment starts after the last quote of its last line, as in `CA= # `."""
-    start = max(map(gap.rfind, (b"\n", ESCAPED_NEWLINE, b'"', b"'"))) + 1
-    tail = gap[start:]
-    if _LINE_COMMENT.match(tail) or tail.rstrip().endswith((b"#", b"//")):
-        return True
-    return any(marker in tail for marker in _TRAILING_COMMENTS)
+def _ends_in_a_comment(text: bytes, starts_a_line: bool) -> bool:
+    """Whether a comment starts on the last line of `text`, as in `CA= # was "`, or in its value."""
+    _, newline, line = text.rpartition(b"\n")
+    if (newline or starts_a_line) and len(line) < _MAX_LINE:
+        before_the_value = _QUOTE.split(_STRING.sub(b"", line))[0]
+        if _TRAILING_COMMENT.search(before_the_value.rpartition(ESCAPED_NEWLINE)[2]):
+            return True
+    start = max(map(line.rfind, (ESCAPED_NEWLINE, b'"', b"'"))) + 1
+    tail = line[start:]
+    return bool(_LINE_COMMENT.match(tail) or _TRAILING_COMMENT.search(tail[-_MAX_LINE:]))
 
 
 class _BlockComments:
@@ -132,11 +140,14 @@ class _BlockComments:
         return min(self._open.values(), default=None)
 
     def _opens_a_comment(self, start: int, position: int, closer: bytes) -> bool:
-        """A name such as /CN=a/*.corp.test is in the middle of a line, and is never closed."""
+        """Not in a name or a pattern, such as /CN=a/*.corp.test or "/*"."""
         line = self._text[start:position].replace(ESCAPED_NEWLINE, b"\n").rpartition(b"\n")[2]
         if line.lstrip().startswith(b"#"):
             return False
-        return not line.strip() or self._last_closers[closer] > position
+        if not line.strip():
+            return True
+        is_in_a_word = closer == b"*/" and line[-1:] not in b" \t{(,;>"
+        return not is_in_a_word and self._last_closers[closer] > position
 
 
 def without(text: bytes, found: list[Block]) -> bytes:
@@ -165,6 +176,7 @@ class CommentLines:
         newline = self._text.rfind(b"\n", self._position, position)
         escaped = self._text.rfind(ESCAPED_NEWLINE, self._position, position)
         since_last = self._text[self._position : position]
+        is_first = self._position == 0
         self._position = position
         if newline >= 0:
             self._is_line_a_comment = bool(_LINE_COMMENT.match(self._text, newline + 1))
@@ -173,4 +185,4 @@ class CommentLines:
             self._is_inner_line_a_comment = bool(_LINE_COMMENT.match(self._text, escaped + 1))
         if self._is_line_a_comment or self._is_inner_line_a_comment:
             return True
-        return _ends_in_a_comment(since_last)
+        return _ends_in_a_comment(since_last, starts_a_line=is_first)

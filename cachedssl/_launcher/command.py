@@ -175,16 +175,28 @@ def _flag_that_ignores_us(arguments: list[str]) -> str | None:
 
 
 def _explain_flag(flag: str, python: _Python, ours: list[str], command: list[str]) -> None:
+    import shutil
+
+    if _switch.is_disabled():
+        say("not caching, since CACHEDSSL_DISABLE is set")
+        return
     children = f"Processes that it starts on {sys.executable} without {flag} are covered."
     if not python.is_from_first_line:
         say(f"not caching in {python.path} itself, since it has {flag}. {children}")
         return
     cause = f"not caching in {command[0]} itself, since its #! line gives Python {flag}"
     remedy = "To cache in it too, run"
-    if os.path.dirname(python.path) != os.path.dirname(sys.executable):
+    if os.path.dirname(shutil.which(python.path) or python.path) != os.path.dirname(sys.executable):
         remedy = f"To cover {python.path} instead, install cachedssl for it and run"
-    instead = _as_typed([python.path, "-m", "cachedssl", *ours, python.path, *command])
-    say(f"{cause}. {children} {remedy}: {instead}")
+    interpreter = [python.path, *_other_flags(python.arguments)]
+    instead = _as_typed([python.path, "-m", "cachedssl", *ours, *interpreter, command[0]])
+    say(f"{cause}. {children} {remedy}, with your arguments after it: {instead}")
+
+
+def _other_flags(arguments: list[str]) -> list[str]:
+    """The flags of a #! line, which are one word, apart from -I, -E and -S."""
+    letters = arguments[0][1:].replace("I", "s").replace("E", "").replace("S", "")
+    return [f"-{letters}"] if letters.isalpha() and not set(letters) & set("WXcm") else []
 
 
 def _watcher() -> str | None:
@@ -203,19 +215,29 @@ def _watcher() -> str | None:
 
 
 def _explain_watcher(name: str, ours: list[str], path: str | None, command: list[str]) -> None:
-    """These tools take a script or a module, so other programs get no command."""
+    """These tools take a script or a module, so other programs get no command.
+
+    The program's arguments are left out, since they may hold a secret.
+    """
     tool = _WATCHERS[name]
     message = f"{tool[1]} is watching the launcher, and not the program. Put cachedssl first"
+    program = []
     if path is None:
         program = command
     elif _is_interpreter(path):
-        program = command[1:]
+        if os.path.dirname(path) == os.path.dirname(sys.executable):
+            program = command[1:]
     elif _python_of(path):
-        program = [path, *command[1:]]
+        program = [path]
+    if program[:1] == ["-m"]:
+        program = program[:2]
+    elif program and os.path.isfile(program[0]) and not program[0].endswith((".pyc", ".pyz")):
+        program = program[:1]
     else:
         program = []
-    if program and (program[0] == "-m" or not program[0].startswith("-")):
-        message += ": " + _as_typed([sys.executable, "-m", "cachedssl", *ours, *tool, *program])
+    if program:
+        instead = _as_typed([sys.executable, "-m", "cachedssl", *ours, *tool, *program])
+        message += f", and add your other arguments: {instead}"
     say(message)
 
 

@@ -41,11 +41,11 @@ def say_what_is_covered() -> None:
     """For --report and --verbose, which would otherwise be silent if no such process came."""
     if _switch.is_disabled():
         say("CACHEDSSL_DISABLE has turned it off")
-    else:
+    elif os.pathsep not in _SITE:  # Then cover_new_pythons has said that nothing is.
         say(f"covering processes that run on {sys.executable}. Those that use the cache say so.")
 
 
-def options_in(*variables: str, more: str = "") -> dict[str, str]:
+def options_in(*variables: str, more: str = "", is_quiet: bool = False) -> dict[str, str]:
     """A bad one is left out, since a variable may reach programs that nobody meant to stop."""
     texts = [os.environ.get(variable, "").strip(" \t\r\n\"'") for variable in variables]
     words = " ".join([*texts, more]).split()
@@ -59,7 +59,7 @@ def options_in(*variables: str, more: str = "") -> dict[str, str]:
             options[word] = ""
         elif name == "--cache-size" and value.isdecimal() and int(value) > 0:
             options[name] = f"={int(value)}"
-        else:
+        elif not is_quiet:
             say(f"ignoring a bad option in {variables[0]}: {word}")
     return options
 
@@ -88,15 +88,20 @@ def start_auto() -> None:
         _start(options, is_main=True)
 
 
-def start_launched(is_main: bool) -> None:
-    """Our sitecustomize calls this in each new Python."""
+def start(variable: str, is_main: bool) -> None:
+    """Our sitecustomize calls this in each new Python, with the launcher's options in `variable`.
+
+    Under nested launchers, that file may belong to another version.
+    """
     if _switch.launcher_options:
         return
-    _start(options_in("CACHEDSSL_FLAGS"), is_main)
+    # A child may have been given options of its own. The launcher has named any bad ones.
+    options = options_in("CACHEDSSL_OPTIONS", is_quiet=True)
+    _start({**options, **options_in(variable)}, is_main)
     if is_main and "--report" in _options:
         _speak_before_exec()
     # It puts its own sitecustomize first, and that one does not run the next.
-    is_agent = os.path.basename(sys.argv[0]).startswith("opentelemetry-instrument")
+    is_agent = os.path.basename(sys.argv[0]).replace(".exe", "") == "opentelemetry-instrument"
     if is_agent and "cachedssl" not in map(os.path.basename, sys.argv):
         say(
             "opentelemetry-instrument hides cachedssl from the program that it starts. "

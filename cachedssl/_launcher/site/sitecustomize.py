@@ -22,19 +22,18 @@ def _start_if_same_python():  # type: () -> bool
         __import__("cachedssl")
     finally:
         del sys.path[0]
-    from cachedssl._launcher.start import start_launched
+    from cachedssl._launcher.start import start
 
-    start_launched(is_main=bool(_launchers_python))
+    start("CACHEDSSL_FLAGS", is_main=bool(_launchers_python))
     return True
 
 
 def _stay_first_for_children():  # type: () -> None
-    """OpenTelemetry's sitecustomize puts itself first, and would hide ours."""
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    if _here in entries:
-        entries.remove(_here)
-        entries.insert(0, _here)
-        os.environ["PYTHONPATH"] = os.pathsep.join(entries)
+    """OpenTelemetry's sitecustomize puts itself first, and another may drop ours."""
+    inherited = os.environ.get("PYTHONPATH", "")
+    entries = inherited.split(os.pathsep) if inherited else []
+    others = [entry for entry in entries if entry != _here]
+    os.environ["PYTHONPATH"] = os.pathsep.join([_here] + others)  # noqa: RUF005  For Python 2.
 
 
 _has_started = _start_if_same_python()

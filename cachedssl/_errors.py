@@ -56,7 +56,10 @@ class Unshareable(Uncacheable):
 
 def does_not_load() -> Uncacheable:
     """For a file that is left to the library, which raises its own error."""
-    return Uncacheable("its CA bundle or client certificate does not load", "Correct it.")
+    return Uncacheable(
+        "its CA bundle or client certificate does not load",
+        "The library's own error says what is wrong.",
+    )
 
 
 def replaced_by(context_class: type) -> Uncacheable:

@@ -68,43 +68,45 @@ def test_after_a_file_has_once_been_missing_for_longer(
     assert trusts(session, server.url, verify=bundle)
 
 
-@pytest.mark.parametrize("error", [TimeoutError("deadline"), ConnectionRefusedError(111, "vault")])
-def test_one_threads_failure_in_configure_is_its_own(error, server, bundle, monkeypatch):
-    def configure(context):
-        if first.acquire(blocking=False):
-            assert eventually(lambda: len(waiting) >= 4)
-            raise error
+@pytest.fixture
+def four_visits(server, bundle, monkeypatch):
+    """Four threads ask for one context. `waiting` has an item for each that has got that far."""
 
     def count_waiters(key, load):
-        waiting.append(None)
+        four_visits.waiting.append(None)
         return single_flight(key, load)
 
-    def visit(_):
-        with cachedssl.Session(configure=configure) as session:
-            return trusts(session, server.url, verify=bundle)
+    def four_visits(configure):
+        def visit(_):
+            with cachedssl.Session(configure=configure) as session:
+                return trusts(session, server.url, verify=bundle)
 
-    first, waiting, single_flight = threading.Lock(), [], _cache.single_flight
+        return together(4, visit)
+
+    four_visits.waiting = []
+    single_flight = _cache.single_flight
     monkeypatch.setattr(_cache, "single_flight", count_waiters)
-    assert sorted(together(4, visit)) == [False, True, True, True]
+    return four_visits
 
 
-def test_after_such_a_failure_the_waiters_do_not_take_turns(server, bundle, monkeypatch):
+@pytest.mark.parametrize("error", [TimeoutError("deadline"), ConnectionRefusedError(111, "vault")])
+def test_one_threads_failure_in_configure_is_its_own(error, four_visits):
     def configure(context):
         if first.acquire(blocking=False):
-            assert eventually(lambda: len(waiting) >= 4)
+            assert eventually(lambda: len(four_visits.waiting) >= 4)
+            raise error
+
+    first = threading.Lock()
+    assert sorted(four_visits(configure)) == [False, True, True, True]
+
+
+def test_after_such_a_failure_the_waiters_do_not_take_turns(four_visits):
+    def configure(context):
+        if first.acquire(blocking=False):
+            assert eventually(lambda: len(four_visits.waiting) >= 4)
         else:
             barrier.wait(10)
         raise TimeoutError("the secret store is down")
 
-    def count_waiters(key, load):
-        waiting.append(None)
-        return single_flight(key, load)
-
-    def visit(_):
-        with cachedssl.Session(configure=configure) as session:
-            return trusts(session, server.url, verify=bundle)
-
     first, barrier = threading.Lock(), threading.Barrier(3)
-    waiting, single_flight = [], _cache.single_flight
-    monkeypatch.setattr(_cache, "single_flight", count_waiters)
-    assert together(4, visit) == [False] * 4
+    assert four_visits(configure) == [False] * 4

@@ -102,6 +102,7 @@ def test_the_log_says_that_a_mounted_adapter_lacks_extra_ca(
 ):
     with cachedssl.Session(extra_ca=pem(ca)) as session:
         assert trusts(session, server.url, verify=other_bundle)
+        session.close()  # Mounting would drop the first adapter with its socket open.
         session.mount("https://", adapter(max_retries=0))
         assert trusts(session, other_server.url, verify=other_bundle)
         misnamed = serve(other_ca.issue_cert("elsewhere.test"))

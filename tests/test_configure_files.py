@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import trustme
 import urllib3
 
 import cachedssl
@@ -84,6 +85,21 @@ def test_a_directory_is_read_ahead_and_watched(server, other_server, ca, client_
         assert not trusts(session, other_server.url, verify=verify)
         Path(directory, hashed_name(ca)).unlink()
         assert not trusts(session, server.url, verify=verify)
+
+
+def test_data_that_configure_loads_counts_beside_a_directory(
+    server, other_server, serve, ca, other_ca, client_ca, hashed, write
+):
+    def configure(context):
+        context.load_verify_locations(capath=directory)
+        context.load_verify_locations(cadata=pem(other_ca).decode())
+
+    directory, verify = hashed(ca), write(pem(client_ca))
+    stranger = serve(trustme.CA().issue_cert("localhost"))
+    with cachedssl.Session(configure=configure) as session:
+        servers = server, other_server, stranger
+        assert [trusts(session, each.url, verify=verify) for each in servers] == [True, True, False]
+    assert cachedssl.cache_info().currsize == 1
 
 
 def test_the_system_store_is_found_anew_when_its_variable_changes(

@@ -181,7 +181,8 @@ def mix_in(instance: object, *mixins: type) -> None:
 
 def original_class(instance: object) -> type:
     """The class that `instance` had before cachedssl gave it a subclass."""
-    base: type = type(instance).__dict__.get("_cachedssl_base", type(instance))
+    cls = type(instance)  # Only once, since another thread may be giving it the subclass.
+    base: type = cls.__dict__.get("_cachedssl_base", cls)
     return base
 
 

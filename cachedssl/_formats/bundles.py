@@ -12,9 +12,8 @@ import re
 from typing import Iterator
 
 from . import blocks, convert, loose
-from .convert import Unreadable
+from .convert import SAVE_AS_PEM, Unreadable
 
-_FIX = "Save just the certificates that you want, as plain PEM"
 _CONVERSIONS = {
     convert.PKCS12: "it is a PKCS#12 file. For an old cipher, add -legacy to this. "
     "Convert it: openssl pkcs12 -in {file} -out ca.pem -nokeys",
@@ -73,7 +72,7 @@ def _one_run(text: bytes) -> list[loose.Block]:
             commented.append(block.start)
     if not live and commented:
         line = blocks.line_at(text, min(commented))
-        raise Unreadable(f"its certificate at line {line} is commented out. {_FIX}")
+        raise Unreadable(f"its certificate at line {line} is commented out. {SAVE_AS_PEM}")
     if not live:
         raise Unreadable(convert.why_no_certificate(text))
     runs = _runs(rest, live)
@@ -86,7 +85,7 @@ def _one_run(text: bytes) -> list[loose.Block]:
     first, second, *_ = sorted([*(run[0].start for run in runs), *commented])
     lines = dict.fromkeys(str(blocks.line_at(text, position)) for position in (first, second))
     places = f"at line {' and at line '.join(lines)}"
-    raise Unreadable(f"it has certificates in several places, {places}. {_FIX}")
+    raise Unreadable(f"it has certificates in several places, {places}. {SAVE_AS_PEM}")
 
 
 def _runs(rest: bytes, live: list[loose.Block]) -> list[list[loose.Block]]:

@@ -49,7 +49,7 @@ _CAUSES = {
     b"begin certificate": "its BEGIN line does not have five plain dashes on each side. Mend them",
     b"<html": "it is an HTML page. Download the certificate itself, as PEM",
 }
-_FIX = "Save just the certificates that you want, as plain PEM"
+SAVE_AS_PEM = "Save just the certificates that you want, as plain PEM"
 
 
 class Unreadable(Exception):
@@ -74,7 +74,7 @@ def decoded(data: bytes) -> bytes:
 
 def require_few_blocks(data: bytes) -> None:
     if data.count(b"-----BEGIN") > _MAX_BLOCKS:
-        raise Unreadable(f"it has over {_MAX_BLOCKS:,} PEM blocks. {_FIX}")
+        raise Unreadable(f"it has over {_MAX_BLOCKS:,} PEM blocks. {SAVE_AS_PEM}")
 
 
 def with_plain_lines(text: bytes) -> bytes:
@@ -137,7 +137,7 @@ def refuse_block_comments(text: bytes) -> None:
 
 def block_comment(text: bytes, position: int) -> Unreadable:
     line = blocks.line_at(text, position)
-    return Unreadable(f"line {line} may open a comment around a PEM block. {_FIX}")
+    return Unreadable(f"line {line} may open a comment around a PEM block. {SAVE_AS_PEM}")
 
 
 def commented_remains(rest: bytes, may_have_base64: bool = False) -> list[int]:
@@ -149,7 +149,7 @@ def commented_remains(rest: bytes, may_have_base64: bool = False) -> list[int]:
     lines = loose.CommentLines(rest)
     for count, match in enumerate(_REMAINS.finditer(rest)):
         if count > _MAX_REMAINS:
-            raise Unreadable(f"it has over {_MAX_REMAINS:,} parts of certificates. {_FIX}")
+            raise Unreadable(f"it has over {_MAX_REMAINS:,} parts of certificates. {SAVE_AS_PEM}")
         if may_have_base64 and not match[0].startswith(b"-"):
             continue
         if not lines.has(match.start()):
@@ -219,7 +219,9 @@ def _from_pkcs7(element: der.Element) -> bytes:
     _, wrapper = der.children(element.whole, 2)
     _, _, _, certificates, *rest = der.children(wrapper.content, 6)
     if any(field.content.strip(b"\0") for field in rest):
-        raise Unreadable(f"its PKCS#7 data is a signed message, or has a revocation list. {_FIX}")
+        raise Unreadable(
+            f"its PKCS#7 data is a signed message, or has a revocation list. {SAVE_AS_PEM}"
+        )
     return from_der(certificates.content, may_be_pkcs7=False)
 
 

@@ -85,7 +85,7 @@ _GLOBALS = (
     *("VERIFY_X509_PARTIAL_CHAIN", "VERIFY_X509_STRICT", "PROTOCOL_TLS", "PROTOCOL_TLS_CLIENT"),
 )
 # The context classes known to be safe to share. truststore's rewrites itself in every handshake.
-_SHAREABLE_CONTEXTS = (*STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
+_SAFE_TO_CACHE = (*STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
 
 
 class TLSEnvironment(NamedTuple):
@@ -132,8 +132,8 @@ def _environment(
     )
 
 
-def is_shareable(context_class: type) -> bool:
-    return context_class.__module__ in _SHAREABLE_CONTEXTS
+def is_safe_to_cache(context_class: type) -> bool:
+    return context_class.__module__ in _SAFE_TO_CACHE
 
 
 def create_context(verify_mode: ssl.VerifyMode, versions: tuple[object, ...]) -> ssl.SSLContext:

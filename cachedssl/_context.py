@@ -11,9 +11,14 @@ import requests
 
 from . import _compat, _switch
 from ._compat import TLSEnvironment
-from ._connection.choose import Urllib3Builder, builder_for, require_shareable, stock_environment
+from ._connection.choose import (
+    Urllib3Builder,
+    builder_for,
+    require_safe_to_cache,
+    stock_environment,
+)
 from ._diagnostics import events
-from ._errors import ContextError, MissingFile, Uncacheable, Unshareable, replaced_by
+from ._errors import ContextError, MissingFile, SingleUseOnly, Uncacheable, replaced_by
 from ._install import cache_in_force, close_shared_connections
 from ._options import ExtraCA, Options, check_options
 from ._request.verify import Cert, Verify, settings_for, with_pool_default
@@ -39,7 +44,7 @@ def cache_clear() -> None:
 
         cachedssl.cache_clear()  # The next request loads its CAs again.
     """
-    generation = default_cache._store.generation
+    generation = default_cache._tables.generation
     default_cache.cache_clear()
     close_shared_connections(generation)
 
@@ -70,7 +75,7 @@ def get_context(
         builder = Urllib3Builder(environment, check_hostname=settings.verify_mode != ssl.CERT_NONE)
         try:
             context = options.cache._get(settings, builder, may_repair=True).built.context
-        except Unshareable as reason:
+        except SingleUseOnly as reason:
             events.not_cached(reason, "get_context")
             return builder.build_uncached(settings, may_look_up=False).context
     frozen.pass_over(context, _compat.default_ca_certs())
@@ -92,7 +97,7 @@ def warm_up(verify: Verify = True) -> None:
     with _as_requests_raises():
         try:
             settings, environment = _inputs(Options(cache), verify, None)
-            require_shareable(environment.context_class)
+            require_safe_to_cache(environment.context_class)
             settings = _as_in_a_pool(settings, verify)
             builder = builder_for(environment, settings.verify_mode, owner=None)
             if not settings.has_nothing_to_save():  # Then there is nothing to load.

@@ -47,11 +47,11 @@ class Uncacheable(ContextError):
         self.is_process_wide = is_process_wide
 
 
-class Unshareable(Uncacheable):
+class SingleUseOnly(Uncacheable):
     """cachedssl can build the context, but it may serve one connection only."""
 
     # False once a file that it may be about has changed.
-    still_applies: Callable[[], bool] = staticmethod(lambda: True)
+    are_files_current: Callable[[], bool] = staticmethod(lambda: True)
 
 
 def does_not_load() -> Uncacheable:

@@ -230,7 +230,7 @@ def test_a_shared_context_holds_the_entries_from_the_start_and_reads_no_more(
     cachedssl.install(other_clients=True)
     assert not WAYS[way](other_server.url, store)
     assert WAYS[way](server.url, store)
-    ((built, _),) = default_cache._store.contexts.values()
+    ((built, _),) = default_cache._tables.contexts.values()
     assert cachedssl.cache_info().misses == 1
     write(pem(other_ca), f"certs/{hashed_name(other_ca)}")
     with socket.create_connection(("127.0.0.1", other_server.port)) as sock:

@@ -214,7 +214,7 @@ def test_a_long_lived_session_holds_few_contexts_paths_and_sockets(server, ca, w
             assert trusts(session, server.url, verify=write(pem(ca) + b"#" * number))
         collect_garbage()
         assert 2 <= len(contexts) <= 16
-        assert len(cache._store._keys) == 2
+        assert len(cache._tables._keys) == 2
 
 
 def test_cache_clear_forces_a_load_on_a_live_session(session, server, bundle, loads):

@@ -313,7 +313,7 @@ file_variable, _, directory_variable, _ = _ssl.get_default_verify_paths()
 _ssl.get_default_verify_paths = lambda: (file_variable, "/no/such", directory_variable, "/no/dir")
 print(json.dumps([verdicts(), verdicts(), cachedssl.cache_info().misses]))
 
-[(built, _)] = default_cache._store.contexts.values()
+[(built, _)] = default_cache._tables.contexts.values()
 os.rename(os.environ["LATE"], os.environ["LATE_ENTRY"])
 with socket.create_connection(("localhost", os.environ["PORTS"].split()[2])) as sock:
     try:

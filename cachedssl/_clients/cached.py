@@ -48,7 +48,7 @@ class Factory(NamedTuple):
         store = TrustStore(context)
         store.purpose = self.functions[0].__defaults__ or ()  # create_default_context passes it on.
         built = fill(store, settings, files, may_repair=False)
-        frozen.freeze(context, settings.key(files))
+        frozen.freeze(context, settings.hashed(files))
         # Each library loads one file, and perhaps names directories after it.
         path, *directories = settings.ca_paths or settings.system_store
         bundle = files[path].read() if files[path].is_sound_file else b""
@@ -56,7 +56,7 @@ class Factory(NamedTuple):
         ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
         return built._replace(ingredients=ingredients)
 
-    def is_in_force(self) -> bool:
+    def is_current(self) -> bool:
         return self.inputs == hidden_inputs(self.functions)
 
 
@@ -133,7 +133,7 @@ def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
         raise ContextError("a CA file is a directory")
     cache = _switch.other_clients_cache or default_cache
     lookup = cache._get(settings, factory, may_repair=False)
-    if lookup.key is None or lookup.key.content != settings.key(files):
+    if lookup.key is None or lookup.key.hashed_settings != settings.hashed(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
     loader = factory.context_class.load_verify_locations
     return CachedTrust(lookup, settings, files, factory, lookup.built.ingredients, loader)

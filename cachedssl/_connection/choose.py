@@ -16,7 +16,7 @@ import urllib3
 from .. import _compat, _errors
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._diagnostics import events
-from .._errors import ContextError, Uncacheable, Unshareable, cannot_apply, replaced_by
+from .._errors import ContextError, SingleUseOnly, Uncacheable, cannot_apply, replaced_by
 from .._options import ClientCert
 from .._patches import original_class
 from .._tls import frozen
@@ -91,7 +91,7 @@ class _Chooser:
     def for_arguments(self) -> ConnectOverrides:
         """An adapter that manages TLS has set the connection up, or urllib3 is used directly."""
         conn = self._conn
-        require_shareable(self._environment.context_class)
+        require_safe_to_cache(self._environment.context_class)
         if conn.ssl_context is None:
             overrides = self._load(_read_settings(conn, self._environment), conn)
         else:
@@ -141,7 +141,7 @@ class _Chooser:
         lookup = None
         environment: TLSEnvironment | None = self._environment
         try:
-            require_shareable(builder.context_class)
+            require_safe_to_cache(builder.context_class)
             if copy is None:
                 settings = settings.with_system_store(self._environment.has_system_store)
             if settings.has_nothing_to_save():  # OpenSSL's own look-up reads just the CA it needs.
@@ -151,7 +151,7 @@ class _Chooser:
             else:
                 lookup = self._cache._get(settings, builder, self._may_repair)
                 built = lookup.built
-        except Unshareable as reason:
+        except SingleUseOnly as reason:
             if self._request is None or not self._would_stock_lose_something(self._request):
                 raise
             built = self._build_for_this_connection(builder, settings)
@@ -244,10 +244,10 @@ class Urllib3Builder(NamedTuple):
         frozen.record_writes(context, self.environment.alpn)
         built = fill(TrustStore(context), settings, files, may_repair)
         context.check_hostname = self.check_hostname
-        frozen.freeze(context, settings.key(files))
+        frozen.freeze(context, settings.hashed(files))
         return built
 
-    def is_in_force(self) -> bool:
+    def is_current(self) -> bool:
         """The ALPN list aside, which `build` sets itself."""
         now = _compat.current_environment()
         return self.environment == now._replace(alpn=self.environment.alpn)
@@ -303,13 +303,13 @@ def stock_environment() -> TLSEnvironment:
     return environment
 
 
-def require_shareable(context_class: type) -> None:
+def require_safe_to_cache(context_class: type) -> None:
     """Raise unless this class of contexts is known to be safe to share.
 
     truststore's, for one, turns its own checks off during each handshake, and can stay so if two
     threads use it at once.
     """
-    if not _compat.is_shareable(context_class):
+    if not _compat.is_safe_to_cache(context_class):
         module = context_class.__module__
         reason = f"{module} has replaced SSLContext with a class that is unsafe to share"
-        raise Unshareable(reason, is_process_wide=True)
+        raise SingleUseOnly(reason, is_process_wide=True)

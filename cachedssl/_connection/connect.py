@@ -50,9 +50,9 @@ class MustReachOurs(_AnyConnection):
 
     def connect(self) -> None:
         info = self._cachedssl
-        count = info.connect_count
+        count = info.decision_count
         super().connect()
-        if info.required_option and info.connect_count == count:
+        if info.required_option and info.decision_count == count:
             self.close()
             reason = f"{original_class(self).__module__} has its own way to connect"
             raise urllib3.exceptions.SSLError(cannot_apply(info.required_option, reason))
@@ -67,7 +67,7 @@ def connect(conn: HTTPSConnection, next_connect: Connect, cache: ContextCache) -
     info = info_of(conn)
     if info is NO_INFO:
         info = attach_new_info(conn)
-    if info.in_connect:
+    if info.is_decided:
         next_connect()
         return
     info.environment, info.fallback_cache = None, cache
@@ -80,7 +80,7 @@ def connect(conn: HTTPSConnection, next_connect: Connect, cache: ContextCache) -
         else:
             _run(conn, info, next_connect)
         if info.request is not None:
-            info.request.options.cache._store.note_working(info.request.files)
+            info.request.options.cache._tables.note_working(info.request.files)
     except ContextError as error:
         if info.in_urlopen:  # Our pool raises it from there, so that it is not retried.
             raise
@@ -108,8 +108,8 @@ def _run(conn: HTTPSConnection, info: ConnectionInfo, next_connect: Connect) -> 
 
 
 def _connect_directly(conn: HTTPSConnection, info: ConnectionInfo, stock_connect: Connect) -> None:
-    info.connect_count += 1
-    with temporarily(info, {"in_connect": True}):
+    info.decision_count += 1
+    with temporarily(info, {"is_decided": True}):
         try:
             with _chosen_context(conn, info):
                 return stock_connect()
@@ -130,13 +130,13 @@ def _leave_to_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect
     If it does not, the load is reported as uncached, and the connection is not reused if a file
     changed meanwhile.
     """
-    count = info.connect_count
+    count = info.decision_count
     _refuse_to_prompt(info)
     try:
         patched_connect()
     finally:
-        if info.connect_count == count:
-            info.connect_count += 1
+        if info.decision_count == count:
+            info.decision_count += 1
             _allow_or_raise(conn, info, Uncacheable(_PATCHED))
             _after_stock_connect(conn, info)
 
@@ -147,20 +147,20 @@ def _override_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect
     The patch runs with no `ssl_context`, as on stock, and may make its own. We choose once it has
     called urllib3's `connect`, whose first step is to open the socket.
     """
-    count, open_socket = info.connect_count, conn._new_conn
+    count, open_socket = info.decision_count, conn._new_conn
 
     def choose_and_open_socket() -> object:
-        if not info.in_connect:  # If it is, install()'s hook has chosen.
+        if not info.is_decided:  # If it is, install()'s hook has chosen.
             if not _compat.is_called_by_stock_connect():
                 raise Uncacheable(_PATCHED)
-            info.connect_count += 1
+            info.decision_count += 1
             stack.enter_context(_chosen_context(conn, info))
         return open_socket()
 
     try:
         with temporarily(conn, {"_new_conn": choose_and_open_socket}), ExitStack() as stack:
             patched_connect()
-        if info.connect_count == count:
+        if info.decision_count == count:
             raise Uncacheable(_PATCHED)
     except ContextError as error:
         _compat.close_socket(conn)
@@ -218,8 +218,8 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     elif overrides.lookup.key is None:
         info.tag = request.tag.unmatchable()
     else:  # A request's settings never name the system store.
-        content = overrides.lookup.key.content._replace(system_store=())
-        info.tag = request.tag._replace(content=content)
+        content = overrides.lookup.key.hashed_settings._replace(system_store=())
+        info.tag = request.tag._replace(hashed_settings=content)
     if overrides.built is not None:
         info.client_chain = overrides.built.client_chain
         info.watch = overrides.built.watch
@@ -271,7 +271,7 @@ def _report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncachea
 
 def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
     if _compat.is_open(_compat.real_connection(conn)):
-        info.connect_count = 1
+        info.decision_count = 1
         reason = f"{original_class(conn).__module__} has its own way to connect"
         _report_bypass(conn, info, Uncacheable(reason, "A mock needs no cache."))
 

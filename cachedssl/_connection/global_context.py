@@ -78,7 +78,7 @@ def _accepted_certificate(conn: HTTPSConnection, stock: Connect) -> bytes | None
     any CA that it needed from its directories, and lists that one from now on.
     """
     unseen = ConnectionInfo()
-    unseen.in_connect = True  # Our hooks let it pass.
+    unseen.is_decided = True  # Our hooks let it pass.
     try:
         with temporarily(conn, {"cert_file": None, "key_file": None, "_cachedssl": unseen}):
             stock()

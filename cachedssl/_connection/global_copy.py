@@ -95,7 +95,7 @@ class Copy(StandIn):
 def class_of_copy(original: ssl.SSLContext) -> type[ssl.SSLContext]:
     """A program's own subclass may need arguments, so its copy has the class beneath it."""
     for cls in type(original).__mro__:
-        if _compat.is_shareable(cls) or _is_truststores(cls):
+        if _compat.is_safe_to_cache(cls) or _is_truststores(cls):
             return cls
     return ssl.SSLContext
 

@@ -10,7 +10,7 @@ from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
 from .._tls.cache import ContextCache, default_cache
 from .._tls.files import Files, are_superseded
-from .._tls.settings import ContentKey, TLSSettings
+from .._tls.settings import HashedSettings, TLSSettings
 from .._tls.watch import NOTHING, Watch
 
 if TYPE_CHECKING:
@@ -21,15 +21,15 @@ if TYPE_CHECKING:
 CLIENT_CERT = "\0cachedssl.ClientCert"
 
 
-class Tag(NamedTuple):
+class ConnectionTag(NamedTuple):
     """What a connection was made for. It serves only requests with an equal tag."""
 
-    content: ContentKey
+    hashed_settings: HashedSettings
     generation: object  # Of the cache. A new object makes a tag that equals no other.
     connection_class: type  # A mock is not handed a real socket.
     process: int  # Nor is a forked child handed its parent's.
 
-    def unmatchable(self) -> Tag:
+    def unmatchable(self) -> ConnectionTag:
         return self._replace(generation=object())
 
 
@@ -44,7 +44,7 @@ class RequestTLS:
     files: Files
     ca_files: Files
     identity_name: object  # Its `cert`, with no secret. renewal.py knows it by that.
-    tag: Tag
+    tag: ConnectionTag
     arguments: dict[str, object]  # What stock's cert_verify would have set on the pool.
     preloaded: object  # requests' global context, where it would have used one.
 
@@ -55,7 +55,7 @@ class ConnectionInfo:
     cache: ContextCache | None = None  # The adapter's cache, which comes before install()'s.
     fallback_cache = default_cache
     request: RequestTLS | None = None  # None if the adapter manages TLS, or there is no adapter.
-    tag: Tag | None = None
+    tag: ConnectionTag | None = None
     # The next three are set only after a handshake with just the context that was asked for.
     environment: TLSEnvironment | None = None
     watch: Watch = NOTHING
@@ -65,8 +65,8 @@ class ConnectionInfo:
     in_urlopen = False
     global_copy: Copy | None = None  # While it has that in place of requests' global context.
     # One call of `connect` can pass several of our hooks, and only one of them decides.
-    in_connect = False
-    connect_count = 0
+    is_decided = False
+    decision_count = 0
 
     @property
     def required_option(self) -> str | None:

@@ -61,7 +61,7 @@ def for_owner(context: ssl.SSLContext) -> StandIn:
     """
     if frozen.is_ours(context):
         return StandIn(context)
-    if not _compat.is_shareable(type(context)) or "load_verify_locations" in vars(context):
+    if not _compat.is_safe_to_cache(type(context)) or "load_verify_locations" in vars(context):
         name = full_name(type(context))
         raise Uncacheable(f"its ssl_context is a {name} with its own behaviour", USE_CONFIGURE)
 

@@ -129,7 +129,7 @@ class Pool(_AnyPool):
 
     def _put_conn(self, conn: Any) -> None:
         info = info_of(conn)
-        if not info.connect_count and info is not NO_INFO:
+        if not info.decision_count and info is not NO_INFO:
             report_unseen_connect(conn, info)
         if conn is not None and (
             self._cachedssl_is_closed or queues.is_outdated(info, renewals_of(self))
@@ -189,19 +189,19 @@ def reuse(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
     if not pool._cachedssl_has_had_a_connection and info.load_seconds is not None:
         events.load_saved(info.load_seconds)  # It is borrowed, where stock would have connected.
     _note_use(pool, info, request)
-    store = request.options.cache._store
+    tables = request.options.cache._tables
     if info.tag == request.tag:
-        store.note_working(request.files)
+        tables.note_working(request.files)
     if info.environment is not None:
         with lock:
-            store.hits += 1
+            tables.hits += 1
 
 
 def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
     """Give a connection that is not open the request's arguments and tag."""
     options = pool._cachedssl_options if request is None else request.options
     info = info_of(conn)
-    is_prepared = request is not None and info.request is request and not info.connect_count
+    is_prepared = request is not None and info.request is request and not info.decision_count
     if options is None or is_prepared:
         return conn
     info = attach_new_info(conn)

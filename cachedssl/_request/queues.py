@@ -10,11 +10,11 @@ from typing import Sequence
 
 from .. import _compat
 from .._compat import HTTPSConnection, HTTPSConnectionPool
-from .._connection.info import ConnectionInfo, Tag, info_of
+from .._connection.info import ConnectionInfo, ConnectionTag, info_of
 from .renewal import Renewals, has_outdated_files
 
 
-def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None, renewals: Renewals) -> None:
+def move_to_top(pool: HTTPSConnectionPool, tag: ConnectionTag | None, renewals: Renewals) -> None:
     """Prefer a connection with this tag, then a free place, then the oldest connection."""
     slots = _compat.slots_of(pool)
     if not _needs_sorting(slots, tag):
@@ -31,7 +31,7 @@ def move_to_top(pool: HTTPSConnectionPool, tag: Tag | None, renewals: Renewals) 
             del slots[0]
 
 
-def _needs_sorting(slots: Sequence[HTTPSConnection | None], tag: Tag | None) -> bool:
+def _needs_sorting(slots: Sequence[HTTPSConnection | None], tag: ConnectionTag | None) -> bool:
     try:
         top = slots[-1]
     except IndexError:

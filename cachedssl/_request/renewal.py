@@ -11,7 +11,7 @@ import ssl
 from collections import OrderedDict
 from typing import Callable
 
-from .._connection.info import ConnectionInfo, RequestTLS, Tag
+from .._connection.info import ConnectionInfo, ConnectionTag, RequestTLS
 from .._errors import BadFile, LockedFile, TooWeak
 from .._formats import blocks
 from .._locking import remember
@@ -34,15 +34,17 @@ class Renewals:
         # By the paths of each, the digests of their last content that loaded.
         self._in_force: OrderedDict[object, Identity] = OrderedDict()
 
-    def tag_for(self, request: RequestTLS) -> Tag:
+    def tag_for(self, request: RequestTLS) -> ConnectionTag:
         """The tag of the connections that may serve it: its own, unless its identity is broken."""
         identity = request.settings.identity
-        new = request.tag.content.identity
+        new = request.tag.hashed_settings.identity
         if identity is None or new is None:
             return request.tag
         old = self._in_force.get(request.identity_name)
         if old is not None and old != new and not _loads(identity, request.files, _try_as_cert):
-            return request.tag._replace(content=request.tag.content._replace(identity=old))
+            return request.tag._replace(
+                hashed_settings=request.tag.hashed_settings._replace(identity=old)
+            )
         remember(self._in_force, request.identity_name, new, _MAX_IDENTITIES)
         return request.tag
 
@@ -50,10 +52,12 @@ class Renewals:
         """Whether the pool has used the connection, and has since seen its `cert` renewed."""
         if info.request is None or info.tag is None or not self._has_used(info):
             return False
-        identity = info.tag.content.identity
+        identity = info.tag.hashed_settings.identity
         return self._in_force.get(info.request.identity_name, identity) != identity
 
-    def may_serve(self, info: ConnectionInfo, request: RequestTLS | None, tag: Tag | None) -> bool:
+    def may_serve(
+        self, info: ConnectionInfo, request: RequestTLS | None, tag: ConnectionTag | None
+    ) -> bool:
         """Whether a connection has the trust and identity of a request, whose `tag_for` is `tag`.
 
         Without this check, a server that one request's `verify` accepted would also answer a
@@ -86,7 +90,7 @@ def _loads(identity: Identity, seen: Files, attempt: Callable[[Identity, Files],
     files = {path: seen.get(path) or snapshot(path) for path in identity.paths()}
     if not all(file.is_sound_file for file in files.values()):  # A pipe can be read only once.
         return True
-    key = attempt, TLSSettings(ssl.CERT_NONE, identity=identity).key(files)
+    key = attempt, TLSSettings(ssl.CERT_NONE, identity=identity).hashed(files)
     verdict = _verdicts.get(key)
     if verdict is not None:
         return verdict

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Callable, Optional, Sequence, Union, cast
 
 from .. import _compat
 from .._compat import HTTPSConnectionPool
-from .._connection.info import CLIENT_CERT, RequestTLS, Tag
+from .._connection.info import CLIENT_CERT, ConnectionTag, RequestTLS
 from .._diagnostics import events
 from .._errors import MissingFile, Uncacheable, cannot_apply, requests_ssl_error
 from .._options import ClientCert, Options, Path
@@ -161,7 +161,7 @@ class RequestBinder:
         options, identity = self.options, _identity(cert)
         preloaded = _compat.preloaded_context(verify)
         pool_default = _compat.default_ca_certs_of(pool)
-        scope = (options.cache._store.generation, pool.ConnectionCls, os.getpid())
+        scope = (options.cache._tables.generation, pool.ConnectionCls, os.getpid())
         trust = (_bundle(verify), preloaded, pool_default)
         inputs = (trust, identity, adapter_class, self.module, options, scope)
         last = last or _newest()
@@ -191,7 +191,7 @@ class RequestBinder:
         request.files = files
         cas = (*settings.ca_paths, *settings.extra_ca)
         request.ca_files = {path: file for path, file in files.items() if path in cas}
-        request.tag = Tag(request.settings.key(files), *scope)
+        request.tag = ConnectionTag(request.settings.hashed(files), *scope)
         request.arguments = _arguments_for_urllib3(request, pool_default)
         if keeps_preloaded:
             request.arguments["ssl_context"] = preloaded
@@ -288,7 +288,7 @@ def with_pool_default(
 
 def _is_swapped(preloaded: object) -> bool:
     """truststore swaps requests' global context for one that trusts the system store alone."""
-    return preloaded is not None and not _compat.is_shareable(type(preloaded))
+    return preloaded is not None and not _compat.is_safe_to_cache(type(preloaded))
 
 
 def _bundle(verify: Verify) -> str | None:

@@ -17,7 +17,7 @@ from .._connection.connect import Connection
 from .._connection.info import RequestTLS
 from .._tls.watch import Watch
 from .exchange import Exchange
-from .key import Key
+from .key import SharingKey
 
 
 class History:
@@ -44,7 +44,7 @@ class Loan:
     is_returned = False
     is_aborted = False  # Somebody has closed it, or is about to.
 
-    def __init__(self, key: Key, history: History) -> None:
+    def __init__(self, key: SharingKey, history: History) -> None:
         self.key = key
         self.history = history
 

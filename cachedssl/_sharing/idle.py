@@ -10,7 +10,7 @@ from typing import Callable, Iterable, NamedTuple
 
 from .._locking import at_fork, lock
 from .connection import History, SharedConnection
-from .key import Key
+from .key import SharingKey
 
 MAX_IDLE = 256
 if hasattr(os, "sysconf") and os.sysconf("SC_OPEN_MAX") > 0:
@@ -21,7 +21,7 @@ _SWEEP_SECONDS = 0.25
 class Idle(NamedTuple):
     connection: SharedConnection
     history: History
-    key: Key
+    key: SharingKey
     since: float
     deadline: float
 

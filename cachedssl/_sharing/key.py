@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .. import _compat
 from .._compat import TLSEnvironment
-from .._connection.info import RequestTLS, Tag
+from .._connection.info import ConnectionTag, RequestTLS
 from .._errors import Uncacheable
 from .._patches import STANDARD_CONTEXTS, is_stock, module_of
 from .._request.pool import Pool
@@ -32,11 +32,11 @@ _EXPECTED_TO_DIFFER = {
 _TUNING = ("minimum_version", "maximum_version", "options", "verify_flags", "check_hostname")
 
 
-class Key(NamedTuple):
+class SharingKey(NamedTuple):
     """Only a request with an equal key may borrow a connection."""
 
     origin: tuple[int | None, str]
-    tag: Tag | None
+    tag: ConnectionTag | None
     environment: TLSEnvironment  # A borrower would otherwise have connected under today's.
     system_store: list[str]  # Its digests. With verify=False, it completes a client's chain.
     sockets: tuple[object, ...]  # How a socket is made.
@@ -89,7 +89,7 @@ def is_route_known(connection_class: Any) -> bool:
     return (socket_class.__module__, socket_class.connect) == ("socket", _socket.socket.connect)
 
 
-def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key:
+def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> SharingKey:
     """Everything that would shape a new connection of this pool, unknown attributes included."""
     settings: dict[str, object] = {}
     for name, value in {**vars(pool), **pool.conn_kw}.items():
@@ -109,10 +109,12 @@ def key_for(pool: Pool, request: RequestTLS, environment: TLSEnvironment) -> Key
     if request.settings.verify_mode == ssl.CERT_NONE:
         paths = request.settings.with_system_store(environment.has_system_store).system_store
         system_store = [snapshot(path).digest for path in paths]
-    return Key((pool.port, pool.host), request.tag, environment, system_store, sockets, settings)
+    return SharingKey(
+        (pool.port, pool.host), request.tag, environment, system_store, sockets, settings
+    )
 
 
-def unexpected_difference(key: Key, other: Key) -> Uncacheable | None:
+def unexpected_difference(key: SharingKey, other: SharingKey) -> Uncacheable | None:
     """Set if the two would be equal but for attributes that cachedssl does not know."""
     if key._replace(settings=other.settings) != other:
         return None

@@ -14,11 +14,14 @@ from .._options import Options
 from . import idle
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
-from .key import Key, is_route_known
+from .key import SharingKey, is_route_known
 
 
 def borrow(
-    key: Key, may_serve: Callable[[SharedConnection], bool], options: Options, session: object
+    key: SharingKey,
+    may_serve: Callable[[SharedConnection], bool],
+    options: Options,
+    session: object,
 ) -> SharedConnection | None:
     def is_wanted(entry: idle.Idle) -> bool:
         return entry.key == key and may_serve(entry.connection)
@@ -92,7 +95,7 @@ def lend(conn: SharedConnection, loan: Loan, exchange: Exchange, options: Option
         successor.close()
 
 
-def close_idle_to(key: Key) -> None:
+def close_idle_to(key: SharingKey) -> None:
     """After a network change all those to its origin are dead, and would fail one request each."""
     idle.close_where(lambda entry: entry.key.origin == key.origin)
 

@@ -21,7 +21,7 @@ from .._request.pool import Pool, prepare, renewals_of, request_of, reuse
 from . import idle, lending
 from .connection import History, Loan, SharedConnection
 from .exchange import Exchange
-from .key import Key, key_for, obstacle_in, unexpected_difference
+from .key import SharingKey, key_for, obstacle_in, unexpected_difference
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CONNECTION_LOST = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
@@ -101,7 +101,7 @@ def _loan_of(conn: HTTPSConnection | None) -> Loan | None:
     return conn._cachedssl_loan if isinstance(conn, SharedConnection) else None
 
 
-def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
+def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> SharingKey | None:
     if not request.options.share_connections:
         return None
     environment = _compat.current_environment()
@@ -111,7 +111,7 @@ def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> Key | None:
     return key_for(pool, request, environment)
 
 
-def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: Key) -> HTTPSConnection:
+def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: SharingKey) -> HTTPSConnection:
     renewals = renewals_of(pool)
     tag = renewals.tag_for(request)
 

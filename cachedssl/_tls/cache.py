@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Callable, NamedTuple, Protocol
 
 from .._diagnostics import counts, events
-from .._errors import BadFile, ContextError, MissingFile, Unshareable
+from .._errors import BadFile, ContextError, MissingFile, SingleUseOnly
 from .._imports import PACKAGE
 from .._locking import Patience, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
@@ -16,7 +16,7 @@ from . import files as _files
 from . import system_store
 from .files import MAX_PATHS, Files
 from .fill import BuiltContext
-from .settings import ContentKey, TLSSettings
+from .settings import HashedSettings, TLSSettings
 
 _RETRY_SECONDS = 0.1
 FIRST_USE, ROTATED, EVICTED = "first use", "a file changed", "it had been evicted"
@@ -31,7 +31,7 @@ class Builder(Protocol):
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         """A frozen context."""
 
-    def is_in_force(self) -> bool:
+    def is_current(self) -> bool:
         """Whether those inputs are still the library's."""
 
 
@@ -62,17 +62,17 @@ class ContextCache:
     def __init__(self, maxsize: int = 64) -> None:
         if not isinstance(maxsize, int) or maxsize < 1:
             raise ValueError(f"maxsize must be a positive integer, not {maxsize!r}")
-        self._store = Store(maxsize)
+        self._tables = CacheTables(maxsize)
 
     def cache_info(self) -> CacheInfo:
         """Hits, misses, maxsize and currsize, as functools has them."""
-        store = self._store
+        tables = self._tables
         with lock:
-            return CacheInfo(store.hits, store.misses, store.maxsize, len(store.contexts))
+            return CacheInfo(tables.hits, tables.misses, tables.maxsize, len(tables.contexts))
 
     def cache_clear(self) -> None:
         """Forget every context and file, and reset the counts."""
-        self._store = Store(self._store.maxsize)
+        self._tables = CacheTables(self._tables.maxsize)
         _files.forget()
         events.start_afresh()
 
@@ -80,7 +80,7 @@ class ContextCache:
         return f"<cachedssl.ContextCache {self.cache_info()}>"
 
     def __reduce__(self) -> tuple[type[ContextCache], tuple[int]]:
-        return type(self), (self._store.maxsize,)  # An SSLContext cannot be pickled.
+        return type(self), (self._tables.maxsize,)  # An SSLContext cannot be pickled.
 
     def __deepcopy__(self, memo: object) -> ContextCache:
         return self  # A copied adapter has no reason to load again.
@@ -92,7 +92,7 @@ class ContextCache:
             try:
                 return settings.snapshots()
             except MissingFile as error:
-                self._store.wait_or_raise(error, {}, patience)
+                self._tables.wait_or_raise(error, {}, patience)
 
     def _build_patiently(self, build: Callable[[], BuiltContext]) -> BuiltContext:
         """For a context that is not kept. It too waits out a rewrite."""
@@ -101,34 +101,34 @@ class ContextCache:
             try:
                 built = build()
             except BadFile as error:
-                self._store.wait_or_raise(error, {}, patience)
+                self._tables.wait_or_raise(error, {}, patience)
                 continue
-            self._store.note_working(built.watch.files)
+            self._tables.note_working(built.watch.files)
             return built
 
     def _get(self, settings: TLSSettings, builder: Builder, may_repair: bool) -> Lookup:
         """The context for what the files hold now. With `may_repair`, it waits out a rewrite."""
-        store = self._store
+        tables = self._tables
         patience = Patience(_RETRY_SECONDS if may_repair else 0)
         while True:
             files: Files = {}
             try:
                 files = settings.snapshots()
-                lookup = _find_or_build(store, settings, builder, files, may_repair)
+                lookup = _find_or_build(tables, settings, builder, files, may_repair)
             except BadFile as error:
-                store.wait_or_raise(error, files, patience)
+                tables.wait_or_raise(error, files, patience)
                 continue
             if lookup.built.cas.is_repaired and not may_repair:
                 raise ContextError("OpenSSL refuses the CA bundle")
-            store.note_working(files)
-            store.note_working(lookup.built.watch.files)
+            tables.note_working(files)
+            tables.note_working(lookup.built.watch.files)
             if lookup.key or not patience.pause():  # If files keep changing, it is not kept.
                 return lookup
 
 
 class Lookup(NamedTuple):
     built: BuiltContext
-    key: ContextKey | None  # None if its inputs changed during the load, so that it was not kept.
+    key: CacheKey | None  # None if its inputs changed during the load, so that it was not kept.
     is_hit: bool
 
 
@@ -140,11 +140,11 @@ def require_unpatched(context_class: type) -> None:
     """
     if replaced := replaced_members(context_class).difference(CA_LOADERS):
         reason = f"other code has replaced SSLContext.{min(replaced)}"
-        raise Unshareable(reason, is_process_wide=True)
+        raise SingleUseOnly(reason, is_process_wide=True)
 
 
 def _find_or_build(
-    store: Store, settings: TLSSettings, builder: Builder, files: Files, may_repair: bool
+    tables: CacheTables, settings: TLSSettings, builder: Builder, files: Files, may_repair: bool
 ) -> Lookup:
     """The context whose key matches, or a new one, which only one thread builds.
 
@@ -156,48 +156,48 @@ def _find_or_build(
     require_unpatched(builder.context_class)
     if settings.system_store:
         system_store.require_known(settings.system_store)
-    key = ContextKey(settings.key(files), builder, ca_loaders(builder.context_class))
-    if built := store.find(key):
+    key = CacheKey(settings.hashed(files), builder, ca_loaders(builder.context_class))
+    if built := tables.find(key):
         return Lookup(built, key, is_hit=True)
     user = User(settings.without_secrets(), builder)
     attempt = user, key, may_repair
-    earlier_failure = store.failures.get(attempt)
+    earlier_failure = tables.failures.get(attempt)
 
     def key_still_holds() -> bool:
         require_unpatched(builder.context_class)
         has_same_loaders = key.loaders == ca_loaders(builder.context_class)
-        return has_same_loaders and builder.is_in_force() and not _files.have_changed(files)
+        return has_same_loaders and builder.is_current() and not _files.have_changed(files)
 
     def build_unless_answered() -> tuple[Lookup, str] | None:
         """The thread that this one has waited for may have built it, or failed to."""
-        if built := store.find(key):
+        if built := tables.find(key):
             return Lookup(built, key, is_hit=True), ""
-        failure = store.failures.get(attempt)
+        failure = tables.failures.get(attempt)
         if failure is None or failure is earlier_failure:
             return build()
-        if isinstance(failure, (BadFile, Unshareable)):
+        if isinstance(failure, (BadFile, SingleUseOnly)):
             raise failure.copied()
         return None  # It may have been that thread's alone, such as a deadline.
 
     def build() -> tuple[Lookup, str]:
         with lock:
-            store.misses += 1
+            tables.misses += 1
         for file in files.values():
             file.wait_until_settled()
         try:
             built = builder.build(settings, files, may_repair)
         except ContextError as error:
             if key_still_holds():
-                remember(store.failures, attempt, error.copied(), limit=16)
+                remember(tables.failures, attempt, error.copied(), limit=16)
             raise
         if not key_still_holds() or built.watch.has_changed():
             return Lookup(built, None, is_hit=False), ROTATED
-        return Lookup(built, key, is_hit=False), store.add(key, built, user)
+        return Lookup(built, key, is_hit=False), tables.add(key, built, user)
 
     # Trying that again would cost a load of ours before each of the library's.
-    if isinstance(earlier_failure, Unshareable) and earlier_failure.still_applies():
+    if isinstance(earlier_failure, SingleUseOnly) and earlier_failure.are_files_current():
         raise earlier_failure.copied()
-    answer = single_flight((store, key), build_unless_answered)
+    answer = single_flight((tables, key), build_unless_answered)
     if answer is None:  # The waiters try side by side, or each would wait out the others' failures.
         answer = single_flight(object(), build)
     lookup, reason = answer
@@ -208,7 +208,9 @@ def _find_or_build(
             if reason == EVICTED:
                 events.reloaded_after_eviction()
             elif reason == FIRST_USE:
-                material = ContextKey(key.content._replace(configure=None), builder, loaders=())
+                material = CacheKey(
+                    key.hashed_settings._replace(configure=None), builder, loaders=()
+                )
                 events.first_use(_outline_of(material))
     return lookup
 
@@ -220,8 +222,8 @@ def require_readable(settings: TLSSettings, files: Files) -> None:
             raise file.problem
 
 
-class ContextKey(NamedTuple):
-    content: ContentKey
+class CacheKey(NamedTuple):
+    hashed_settings: HashedSettings
     builder: Builder
     loaders: tuple[object, ...]  # What a wrapper around one does must end with that wrapper.
 
@@ -233,12 +235,12 @@ class User(NamedTuple):
     builder: Builder
 
 
-def _outline_of(key: ContextKey) -> object:
+def _outline_of(key: CacheKey) -> object:
     """Enough to tell, for the report, that a key has come back. It keeps nothing large alive."""
-    return key.content._replace(extra_ca=(), ca_data=None, configure=None), hash(key)
+    return key.hashed_settings._replace(extra_ca=(), ca_data=None, configure=None), hash(key)
 
 
-class Store:
+class CacheTables:
     """cache_clear replaces it whole, so that a load under way never meets half-cleared tables."""
 
     def __init__(self, maxsize: int) -> None:
@@ -247,10 +249,10 @@ class Store:
         self.misses = 0
         self.generation = object()  # Connections from before a cache_clear are not used again.
         # Each context, and the user that it was loaded for. The least recently used is first.
-        self.contexts: OrderedDict[ContextKey, tuple[BuiltContext, User]] = OrderedDict()
+        self.contexts: OrderedDict[CacheKey, tuple[BuiltContext, User]] = OrderedDict()
         self.failures: OrderedDict[object, ContextError] = OrderedDict()
         self.loaded_paths: OrderedDict[str, None] = OrderedDict()
-        self._keys: dict[User, ContextKey] = {}  # Of the context that was loaded for each user.
+        self._keys: dict[User, CacheKey] = {}  # Of the context that was loaded for each user.
         self._evicted: OrderedDict[object, str] = OrderedDict()
 
     def note_working(self, files: Files) -> None:
@@ -266,7 +268,7 @@ class Store:
                 self.loaded_paths.pop(path, None)
             raise error
 
-    def find(self, key: ContextKey) -> BuiltContext | None:
+    def find(self, key: CacheKey) -> BuiltContext | None:
         built, _ = self.contexts.get(key, (None, None))
         if built is None or not built.watch.is_current():
             return None
@@ -276,7 +278,7 @@ class Store:
                 self.contexts.move_to_end(key)
         return built
 
-    def add(self, key: ContextKey, built: BuiltContext, user: User) -> str:
+    def add(self, key: CacheKey, built: BuiltContext, user: User) -> str:
         """It replaces the context for what this user's files held before. Returns why it loaded."""
         with lock:
             reason = self._evicted.pop(_outline_of(key), FIRST_USE)
@@ -303,7 +305,7 @@ class Store:
         remember(self._evicted, _outline_of(key), EVICTED, MAX_PATHS)
         counts.add(evictions=1)
 
-    def _remove(self, key: ContextKey) -> None:
+    def _remove(self, key: CacheKey) -> None:
         _, user = self.contexts.pop(key, (None, None))
         if user is not None:
             self._keys.pop(user, None)

@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager, suppress
 from typing import Any, Iterator
 
-from .._errors import BadFile, ContextError, Unshareable
+from .._errors import BadFile, ContextError, SingleUseOnly
 from .._formats import der
 from .._patches import temporarily
 from . import frozen, system_store
@@ -73,7 +73,7 @@ class _Loaders:
         """A call such as ssl.SSLContext.load_verify_locations(context, path) passes us by."""
         if self._is_shared and self._count != self._store.certificate_count():
             reason = "configure= loads CAs from a place that cachedssl cannot see"
-            self.obstacle = Unshareable(reason, "Call the context's own methods.")
+            self.obstacle = SingleUseOnly(reason, "Call the context's own methods.")
 
     @contextmanager
     def _loading_cas(self) -> Iterator[None]:
@@ -116,7 +116,7 @@ class _Loaders:
                 self._own["set_default_verify_paths"]()
                 store.texts.append(files[paths[0]].peek())
             elif sys.platform == "win32":
-                raise Unshareable("Windows' certificate store cannot be watched", "Use extra_ca.")
+                raise SingleUseOnly("Windows' certificate store cannot be watched", "Use extra_ca.")
             else:
                 system_store.require_known(paths)
                 store.load_system_store(paths, files)

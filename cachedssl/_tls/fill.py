@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._diagnostics.counts import clock
 from .._diagnostics.events import CALoad
-from .._errors import BadFile, ContextError, LockedFile, TooWeak, Unshareable
+from .._errors import BadFile, ContextError, LockedFile, SingleUseOnly, TooWeak
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
 from . import frozen, system_store
@@ -31,8 +31,10 @@ class BuiltContext(NamedTuple):
 def fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
     try:
         return _fill(store, settings, files, may_repair)
-    except Unshareable as obstacle:
-        obstacle.still_applies = store.watch.is_current  # Caching resumes once an entry is mended.
+    except SingleUseOnly as obstacle:
+        obstacle.are_files_current = (
+            store.watch.is_current
+        )  # Caching resumes once an entry is mended.
         raise
 
 
@@ -123,9 +125,9 @@ def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) 
         store.context.load_default_certs(*store.purpose)
     fallbacks = [path for path in system_store.fallbacks() if path is not None]
     if asked_for != [*fallbacks, _OPENSSLS_DEFAULTS]:
-        raise Unshareable("a patch loads CAs that cachedssl does not watch")
+        raise SingleUseOnly("a patch loads CAs that cachedssl does not watch")
     if not store.load_system_store(paths, files) and paths[0] in fallbacks:  # Python raises then.
-        raise Unshareable(f"OpenSSL refuses {paths[0]}", "Install the system's CAs again.")
+        raise SingleUseOnly(f"OpenSSL refuses {paths[0]}", "Install the system's CAs again.")
 
 
 def _load_bundle(

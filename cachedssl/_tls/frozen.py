@@ -12,7 +12,7 @@ import ssl
 from typing import Any, Callable, NoReturn
 
 from .files import snapshot
-from .settings import ContentKey
+from .settings import HashedSettings
 
 
 class SharedContextError(RuntimeError):
@@ -58,7 +58,7 @@ def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
         context.set_alpn_protocols(alpn)
 
 
-def freeze(context: ssl.SSLContext, content: ContentKey) -> None:
+def freeze(context: ssl.SSLContext, content: HashedSettings) -> None:
     record = vars(context)["_cachedssl"]
     record.cas = {*content.ca_paths, *content.extra_ca}
     record.is_frozen = True

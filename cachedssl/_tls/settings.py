@@ -126,7 +126,7 @@ class TLSSettings(NamedTuple):
             yield self.identity.cert, "the TLS certificate file"
             yield self.identity.key, "the TLS key file"
 
-    def key(self, files: Files) -> ContentKey:
+    def hashed(self, files: Files) -> HashedSettings:
         """CAs that were given as data stay as they are, so that they never equal a file."""
 
         def digest(source: Source) -> str:
@@ -137,7 +137,7 @@ class TLSSettings(NamedTuple):
             cert, key, password, is_any_format = self.identity
             hidden = password and digest(password).encode()
             identity = Identity(digest(cert), key and digest(key), hidden, is_any_format)
-        return ContentKey(*self)._replace(
+        return HashedSettings(*self)._replace(
             ca_paths=tuple(map(digest, self.ca_paths)),
             extra_ca=tuple(digest(ca) if isinstance(ca, str) else ca for ca in self.extra_ca),
             identity=identity,
@@ -168,7 +168,7 @@ class TLSSettings(NamedTuple):
         return f"{trust}, client certificate {self.identity!r}" if self.identity else trust
 
 
-class ContentKey(TLSSettings):
+class HashedSettings(TLSSettings):
     """TLSSettings, with a digest in place of each path and secret."""
 
 

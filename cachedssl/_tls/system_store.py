@@ -14,7 +14,7 @@ import sys
 from itertools import islice
 from typing import Callable, NamedTuple
 
-from .._errors import Unshareable
+from .._errors import SingleUseOnly
 from .._formats import blocks
 from . import native
 from .files import HASHED_NAME, Snapshot, signature, snapshot, status_of
@@ -118,11 +118,11 @@ def require_known(paths: tuple[str, ...]) -> None:
     for name in (defaults.file_variable, defaults.directory_variable):
         if name in os.environ and not ssl.OPENSSL_VERSION.startswith("OpenSSL"):
             library = ssl.OPENSSL_VERSION.partition(" ")[0]
-            raise Unshareable(f"{library} may ignore {name}", "Unset it.")
+            raise SingleUseOnly(f"{library} may ignore {name}", "Unset it.")
     for name, value in variables_in_c().items():
         if value != os.environ.get(name):
             reason = f"OpenSSL and os.environ have different values for {name}"
-            raise Unshareable(reason, "Set it through os.environ, or unset it under setuid.")
+            raise SingleUseOnly(reason, "Set it through os.environ, or unset it under setuid.")
     nix_file = os.environ.get(_NIX_VARIABLE)
     if nix_file is not None:
         file = _file_in_use(_standard_file(), nix_file)
@@ -130,14 +130,14 @@ def require_known(paths: tuple[str, ...]) -> None:
         is_hidden_by_fallback = fallback_file is not None and file != _standard_file()
         if file is None or is_hidden_by_fallback or paths[0] not in (file, fallback_file):
             reason = f"it is unclear whether OpenSSL reads {_NIX_VARIABLE}"
-            raise Unshareable(reason, f"Give {defaults.file_variable} the same value.")
+            raise SingleUseOnly(reason, f"Give {defaults.file_variable} the same value.")
 
 
 def state() -> object:
     """It changes whenever the store may have moved."""
     try:
         return locate(), variables_in_c()
-    except Unshareable:
+    except SingleUseOnly:
         return locate()
 
 
@@ -146,7 +146,7 @@ def variables_in_c() -> dict[str, str | None]:
     getenv = _c_getenv()
     if getenv is None:
         reason = "without ctypes, cachedssl cannot see where OpenSSL finds the system's CAs"
-        raise Unshareable(reason, "Name a CA bundle.")
+        raise SingleUseOnly(reason, "Name a CA bundle.")
     defaults = _defaults()
     variables = {}
     for name in (defaults.file_variable, defaults.directory_variable, _NIX_VARIABLE):

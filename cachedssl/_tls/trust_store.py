@@ -9,7 +9,7 @@ import ssl
 from contextlib import ExitStack, suppress
 from typing import Any, Callable, NamedTuple, Sequence
 
-from .._errors import BadFile, Uncacheable, Unshareable
+from .._errors import BadFile, SingleUseOnly, Uncacheable
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
 from . import frozen, native
@@ -89,7 +89,7 @@ class TrustStore:
                 if os.pathsep not in directory.path:  # OpenSSL would take that for a list.
                     look_up.load(capath=directory.path)
 
-    def _load_entries_of(self, look_up: _LookUp) -> Unshareable | None:
+    def _load_entries_of(self, look_up: _LookUp) -> SingleUseOnly | None:
         """Returns why the context cannot do without OpenSSL's own look-up, if it cannot.
 
         A look-up passes over a subject that the context has. extra_ca only ever adds trust, so it
@@ -97,11 +97,11 @@ class TrustStore:
         """
         for directory in look_up.directories:
             if isinstance(directory.problem, Uncacheable):
-                return Unshareable(str(directory.problem), directory.problem.remedy)
+                return SingleUseOnly(str(directory.problem), directory.problem.remedy)
         if not any(directory.entries for directory in look_up.directories):
             return None
         reason = "OpenSSL reads a CA file or directory otherwise than cachedssl expects"
-        unexpected = Unshareable(reason, "Start each BEGIN and END on a line of its own.")
+        unexpected = SingleUseOnly(reason, "Start each BEGIN and END on a line of its own.")
         expected = self._contents()
         if look_up.is_extra:
             hiding = blocks.contents_of(b"")
@@ -117,7 +117,7 @@ class TrustStore:
         if pem:
             if not self.try_load_text(pem):
                 reason = "OpenSSL refuses a certificate in a CA directory"
-                return Unshareable(reason, "Run openssl rehash on the directory.")
+                return SingleUseOnly(reason, "Run openssl rehash on the directory.")
             added = blocks.contents_of(pem)
             expected.certificates.update(added.certificates)
             expected.crls.update(added.crls)
@@ -138,11 +138,13 @@ class TrustStore:
             if isinstance(part.problem, Uncacheable):
                 raise part.problem
         if file.signature and not file.is_sound_file:
-            raise Unshareable("the system store cannot be read", "Check SSL_CERT_FILE.")
+            raise SingleUseOnly("the system store cannot be read", "Check SSL_CERT_FILE.")
         for directory in directories:  # OpenSSL also takes a file or a URI there.
             is_absent = directory.signature is None and os.path.isabs(directory.path)
             if not (directory.is_directory or is_absent):
-                raise Unshareable("SSL_CERT_DIR names what is not a directory", "List only those.")
+                raise SingleUseOnly(
+                    "SSL_CERT_DIR names what is not a directory", "List only those."
+                )
         cls = type(self.context).__bases__[0]
         patched = replaced_members(cls)
         if "set_default_verify_paths" in patched:
@@ -190,13 +192,13 @@ class TrustStore:
                 if self.certificate_count() == len(expected.certificates):
                     return
         reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
-        raise Unshareable(reason, "Remove any patch of SSLContext that changes what it loads.")
+        raise SingleUseOnly(reason, "Remove any patch of SSLContext that changes what it loads.")
 
 
-def _not_plain(entry: str) -> Unshareable:
+def _not_plain(entry: str) -> SingleUseOnly:
     reason = f"the CA directory entry {entry} is misnamed, or is not just one PEM certificate"
     command = f"openssl rehash {shlex.quote(os.path.dirname(entry))}"
-    return Unshareable(reason, f"Save each CA as a PEM file of its own, and run: {command}")
+    return SingleUseOnly(reason, f"Save each CA as a PEM file of its own, and run: {command}")
 
 
 def _require_only_watching(context_class: type[ssl.SSLContext], bundle: bytes) -> None:

@@ -23,7 +23,7 @@ from ._options import IDLE_SECONDS, MAX_AGE_SECONDS, ClientCert, ExtraCA, Option
 from ._patches import defined_class, mix_in, module_of, temporarily
 from ._request import queues
 from ._request.pool import Pool
-from ._request.verify import Cert, Verify
+from ._request.verify import Cert, RequestBinder, Verify, is_https
 from ._switch import is_disabled
 from ._tls.cache import ContextCache
 from ._tls.settings import Configure, Source
@@ -50,8 +50,10 @@ def _noting_what_was_given(init: _Init) -> _Init:
 
     @functools.wraps(init)
     def wrapper(self: object, *args: object, **kwargs: object) -> None:
-        given = {**dict(zip(_POOLING, args)), **kwargs}
-        pooling = {name: given[name] for name in _POOLING if name in given}
+        pooling = dict(zip(_POOLING, args))
+        for name in _POOLING:
+            if name in kwargs:
+                pooling[name] = kwargs[name]
         init(self, *args, **kwargs, _given_pooling=pooling)
 
     return cast(_Init, wrapper)
@@ -95,8 +97,15 @@ class CachedSSLAdapter(HTTPAdapter):
         max_age: float = MAX_AGE_SECONDS,
         **kwargs: Any,
     ) -> None:
-        sharing = share_connections, idle_timeout, share_tunnels, max_age
-        options = check_options(cache, extra_ca, configure, *sharing)
+        options = check_options(
+            cache=cache,
+            extra_ca=extra_ca,
+            configure=configure,
+            share_connections=share_connections,
+            idle_timeout=idle_timeout,
+            share_tunnels=share_tunnels,
+            max_age=max_age,
+        )
         self._cachedssl_binder = binder_for(options, __name__)
         pooling = kwargs.pop("_given_pooling")
         super().__init__(**pooling, **kwargs)
@@ -122,12 +131,13 @@ class CachedSSLAdapter(HTTPAdapter):
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
         binder = self._cachedssl_binder
-        cert = args[3] if len(args) > 3 else kwargs.get("cert")
+        cert = _cert_among(args, kwargs)
         option = binder.options.required_option(cert)
-        if not option or not str(request.url).lower().startswith("https"):
+        if option is None or not is_https(str(request.url)):
             return super().send(request, *args, **kwargs)
         # A subclass or a later base may never call our cert_verify, and must not drop the options.
-        if reason := binder.why_adapter_manages_tls(self, super().cert_verify):
+        reason = binder.why_adapter_manages_tls(self, super().cert_verify)
+        if reason is not None:
             binder.require_no_option(cert, reason)
         verified: list[object] = []
         token = _verified.set(verified)
@@ -143,7 +153,8 @@ class CachedSSLAdapter(HTTPAdapter):
         return response
 
     def cert_verify(self, conn: HTTPSConnectionPool, url: str, verify: Verify, cert: Cert) -> None:
-        if (verified := _verified.get()) is not None:
+        verified = _verified.get()
+        if verified is not None:
             verified.append(_proof(self, cert))
         binder = self._cachedssl_binder
         if not isinstance(conn, Pool):  # The adapter's own getter may have made it.
@@ -172,10 +183,13 @@ class _Manager:
 
 def _adopt_manager(adapter: CachedSSLAdapter, manager: object) -> None:
     binder = adapter._cachedssl_binder
-    if binder.is_on and isinstance(manager, PoolManager) and not isinstance(manager, _Manager):
-        main = _compat.manager_of(adapter) or manager
-        vars(manager).update(_cachedssl_options=binder.options, _cachedssl_main=weakref.ref(main))
-        mix_in(manager, _Manager)
+    if not binder.is_on:
+        return
+    if not isinstance(manager, PoolManager) or isinstance(manager, _Manager):
+        return
+    main = _compat.manager_of(adapter) or manager
+    vars(manager).update(_cachedssl_options=binder.options, _cachedssl_main=weakref.ref(main))
+    mix_in(manager, _Manager)
 
 
 def _adopt_pool(pool: object, options: Options, main_manager: object) -> None:
@@ -185,9 +199,18 @@ def _adopt_pool(pool: object, options: Options, main_manager: object) -> None:
         queues.track(main_manager, pool)
 
 
+def _cert_among(args: tuple[Cert, ...], kwargs: dict[str, Cert]) -> Cert:
+    """After the request, `send` takes stream, timeout, verify, cert and proxies."""
+    if len(args) > 3:
+        return args[3]
+    return kwargs.get("cert")
+
+
 def _proof(adapter: CachedSSLAdapter, cert: object) -> object:
-    """Which options a call of cert_verify has applied."""
-    return adapter, cert if isinstance(cert, ClientCert) else None
+    """Which options a call of cert_verify has applied: the adapter's, and perhaps a ClientCert."""
+    if isinstance(cert, ClientCert):
+        return adapter, cert
+    return adapter, None
 
 
 def _new_adapter(
@@ -199,7 +222,8 @@ def _new_adapter(
     has paid that for two adapters already, and ours would pay it for two more.
     """
     is_patched = _compat.has_patched_init_poolmanager()
-    if spare is None or not is_patched or "init_poolmanager" in vars(CachedSSLAdapter):
+    inherits_the_patch = is_patched and "init_poolmanager" not in vars(CachedSSLAdapter)
+    if spare is None or not inherits_the_patch:
         return CachedSSLAdapter(*pooling, **options)
     adapter = CachedSSLAdapter.__new__(CachedSSLAdapter)
 
@@ -216,12 +240,20 @@ def _new_adapter(
 
 
 def _explain_if_it_lacks(extra_ca: tuple[Source, ...], adapter: object) -> None:
-    binder = getattr(adapter, "_cachedssl_binder", None)
-    its_own = () if binder is None else binder.options.extra_ca
-    if not its_own or not set(extra_ca).issubset(its_own):
-        cause = f"the {type(adapter).__name__} that was mounted on the Session lacks its extra_ca"
-        fix = "Mount a CachedSSLAdapter(extra_ca=...), or give Session the adapter's arguments."
-        events.warn(f"A server's certificate was refused, and {cause}. {fix}")
+    options = _options_of(adapter)
+    if options is not None and options.extra_ca and set(extra_ca).issubset(options.extra_ca):
+        return
+    cause = f"the {type(adapter).__name__} that was mounted on the Session lacks its extra_ca"
+    fix = "Mount a CachedSSLAdapter(extra_ca=...), or give Session the adapter's arguments."
+    events.warn(f"A server's certificate was refused, and {cause}. {fix}")
+
+
+def _options_of(adapter: object) -> Options | None:
+    """None unless it is a CachedSSLAdapter, of this or another copy of cachedssl."""
+    binder: RequestBinder | None = getattr(adapter, "_cachedssl_binder", None)
+    if binder is None:
+        return None
+    return binder.options
 
 
 class Session(_RequestsSession):
@@ -271,8 +303,12 @@ class Session(_RequestsSession):
         self.mount("http://", _new_adapter(self._spare_adapter("http://"), pooling, cache=cache))
         options = adapter._cachedssl_binder.options
         self._cachedssl_extra_ca = options.extra_ca
-        given = {"extra_ca": options.extra_ca, "configure": options.configure}
-        self._cachedssl_given = tuple(name for name, value in given.items() if value)
+        given = []
+        if options.extra_ca:
+            given.append("extra_ca")
+        if options.configure:
+            given.append("configure")
+        self._cachedssl_given = tuple(given)
 
     def _spare_adapter(self, prefix: str) -> HTTPAdapter | None:
         """The adapter that requests has just mounted, if no other code can have got hold of it."""
@@ -281,7 +317,9 @@ class Session(_RequestsSession):
         if module_of(self.mount) != "requests.sessions":
             return None
         adapter = self.adapters.get(prefix)
-        return adapter if type(adapter) is HTTPAdapter else None
+        if type(adapter) is not HTTPAdapter:
+            return None
+        return adapter
 
     def send(self, request: requests.PreparedRequest, **kwargs: Any) -> requests.Response:
         try:
@@ -300,14 +338,15 @@ class Session(_RequestsSession):
         An adapter that is no HTTPAdapter is taken for a mock, which needs none.
         """
         adapter = super().get_adapter(url)
-        if not isinstance(adapter, HTTPAdapter) or url[:5].lower() != "https":
+        if not isinstance(adapter, HTTPAdapter) or not is_https(url):
             return adapter
-        binder = getattr(adapter, "_cachedssl_binder", None)
-        if binder is None and not (is_installed() or is_disabled()):
+        options = _options_of(adapter)
+        if options is None and not (is_installed() or is_disabled()):
             reason = "an adapter that was mounted on a cachedssl.Session has replaced cachedssl's"
             remedy = "Call install(), or mount a class Both(ThatAdapter, CachedSSLAdapter)."
             events.not_cached(Uncacheable(reason, remedy), type(adapter))
-        if "configure" in self._cachedssl_given and not (binder and binder.options.configure):
+        has_configure = options is not None and options.configure is not None
+        if "configure" in self._cachedssl_given and not has_configure:
             reason = f"the {type(adapter).__name__} that was mounted later lacks it"
             fix = "Mount a CachedSSLAdapter(configure=...), or give Session its arguments."
             raise requests.exceptions.SSLError(f"{cannot_apply('configure', reason)} {fix}")

@@ -9,5 +9,7 @@ from . import _adapter, _context, _install  # noqa: E402
 
 
 def find(name: str) -> object:
-    owners = [module for module in (_adapter, _install, _context) if hasattr(module, name)]
-    return getattr(owners[0], name)
+    for module in (_adapter, _install, _context):
+        if hasattr(module, name):
+            return getattr(module, name)
+    raise AttributeError(name)

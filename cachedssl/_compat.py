@@ -12,7 +12,7 @@ import os
 import ssl
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, MutableSequence, NamedTuple
+from typing import TYPE_CHECKING, Any, MutableSequence, NamedTuple, Optional
 
 import urllib3
 
@@ -46,8 +46,11 @@ if TYPE_CHECKING:
 else:
     HTTPSConnectionPool = defined_class(_connectionpool, "HTTPSConnectionPool")
     # The class whose `connect` does the TLS. Early releases of 1.25 have two.
-    HTTPSConnection = defined_class(_connection, "VerifiedHTTPSConnection")
-    HTTPSConnection = HTTPSConnection or defined_class(_connection, "HTTPSConnection") or object
+    HTTPSConnection = (
+        defined_class(_connection, "VerifiedHTTPSConnection")
+        or defined_class(_connection, "HTTPSConnection")
+        or object  # `why_unsupported` then leaves everything to stock.
+    )
 
 # What cachedssl calls or overrides. Without any one of them, everything goes to stock.
 _SEAMS = (
@@ -70,21 +73,37 @@ def why_unsupported() -> Uncacheable | None:
     for owner, names in _SEAMS:
         for name in names:
             if getattr(owner, name, None) is None:
-                return Uncacheable(f"urllib3 has no {name}", USE_A_LISTED_VERSION, True)
+                return Uncacheable(
+                    f"urllib3 has no {name}", USE_A_LISTED_VERSION, is_process_wide=True
+                )
     return None
 
 
 # How urllib3 makes a context
 
-# The functions through which `connect` makes, loads and uses a context.
-_FUNCTIONS = ("create_urllib3_context", "ssl_wrap_socket", "_ssl_wrap_socket_and_match_hostname")
+# The functions through which `connect` makes, loads and uses a context, and the module that writes
+# each. urllib3 1.x has no third.
+_FUNCTIONS = {
+    "create_urllib3_context": "urllib3.util.ssl_",
+    "ssl_wrap_socket": "urllib3.util.ssl_",
+    "_ssl_wrap_socket_and_match_hostname": "" if URLLIB3_1 else "urllib3.connection",
+}
 # The globals that those functions read.
 _GLOBALS = (
-    *("SSLContext", "IS_PYOPENSSL", "HAS_NEVER_CHECK_COMMON_NAME", "DEFAULT_CIPHERS"),
-    *("OP_NO_SSLv2", "OP_NO_SSLv3", "OP_NO_COMPRESSION", "OP_NO_TICKET"),
-    *("VERIFY_X509_PARTIAL_CHAIN", "VERIFY_X509_STRICT", "PROTOCOL_TLS", "PROTOCOL_TLS_CLIENT"),
+    "SSLContext",
+    "IS_PYOPENSSL",
+    "HAS_NEVER_CHECK_COMMON_NAME",
+    "DEFAULT_CIPHERS",
+    "OP_NO_SSLv2",
+    "OP_NO_SSLv3",
+    "OP_NO_COMPRESSION",
+    "OP_NO_TICKET",
+    "VERIFY_X509_PARTIAL_CHAIN",
+    "VERIFY_X509_STRICT",
+    "PROTOCOL_TLS",
+    "PROTOCOL_TLS_CLIENT",
 )
-# The context classes known to be safe to share. truststore's rewrites itself in every handshake.
+# The modules whose contexts are safe to cache. truststore's rewrites itself in every handshake.
 _SAFE_TO_CACHE = (*STANDARD_CONTEXTS, "eventlet.green.ssl", "urllib3.contrib.pyopenssl")
 
 
@@ -101,26 +120,30 @@ class TLSEnvironment(NamedTuple):
 
 
 def current_environment() -> TLSEnvironment:
+    # Never through a module's dictionary, which from Python 3.15 can hold unresolved imports.
+    constants = [getattr(_ssl_util, name, None) for name in _GLOBALS]
+    functions = [getattr(_connection, name, None) for name in _FUNCTIONS]
+    alpn = _read(_ssl_util, "ALPN_PROTOCOLS") or ()
     key_log = os.environ.get("SSLKEYLOGFILE")
-    return _environment(
-        # Never through a module's dictionary, which from Python 3.15 can hold unresolved imports.
-        tuple([getattr(_ssl_util, name, None) for name in _GLOBALS]),
-        tuple(_read(_ssl_util, "ALPN_PROTOCOLS") or ()),
-        key_log and os.path.abspath(os.path.expandvars(key_log)),
-        *[getattr(_connection, name, None) for name in _FUNCTIONS],
-    )
+    if key_log:
+        key_log = os.path.abspath(os.path.expandvars(key_log))
+    return _environment(tuple(constants), tuple(alpn), key_log, *functions)
 
 
 @functools.lru_cache(maxsize=8, typed=True)  # A wrapt proxy equals the function that it wraps.
 def _environment(
     constants: tuple[Any, ...], alpn: tuple[str, ...], key_log: str | None, *functions: object
 ) -> TLSEnvironment:
-    context_class, is_pyopenssl, can_ignore_common_name = constants[:3]
-    authors = ["urllib3.util.ssl_", "urllib3.util.ssl_", "" if URLLIB3_1 else "urllib3.connection"]
-    has_stock_functions = list(map(module_of, functions)) == authors
+    by_name = dict(zip(_GLOBALS, constants))
+    context_class = by_name["SSLContext"]
+    authors = [module_of(function) for function in functions]
+    has_stock_functions = authors == list(_FUNCTIONS.values())
     is_standard_class = _read(context_class, "__module__") in STANDARD_CONTEXTS
-    # 1.x sends no server name for an IP address, which check_hostname rejects.
-    checks_names_itself = URLLIB3_1 or is_pyopenssl or not can_ignore_common_name
+    checks_names_itself = (
+        URLLIB3_1  # It sends no server name for an IP address, which check_hostname rejects.
+        or by_name["IS_PYOPENSSL"]
+        or not by_name["HAS_NEVER_CHECK_COMMON_NAME"]
+    )
     return TLSEnvironment(
         (constants, functions, key_log),
         alpn,
@@ -163,15 +186,33 @@ CA_ARGUMENTS = ("ca_certs", "ca_cert_dir", "ca_cert_data")
 REQUEST_ARGUMENTS = ("cert_reqs", *PATH_ARGUMENTS)
 VERSION_ARGUMENTS = ("ssl_version", "ssl_minimum_version", "ssl_maximum_version")
 ADAPTER_ARGUMENTS = (
-    *("ca_cert_data", "key_password", "server_hostname", "assert_hostname", "assert_fingerprint"),
-    *("ssl_context", *VERSION_ARGUMENTS),
+    "ca_cert_data",
+    "key_password",
+    "server_hostname",
+    "assert_hostname",
+    "assert_fingerprint",
+    "ssl_context",
+    *VERSION_ARGUMENTS,
 )
 TLS_ARGUMENTS = (*REQUEST_ARGUMENTS, *ADAPTER_ARGUMENTS)
 _CONNECTION_ATTRIBUTES = {
-    *(*TLS_ARGUMENTS, "proxy", "proxy_config"),
-    *("host", "port", "timeout", "sock", "source_address", "socket_options", "blocksize"),
-    *("is_verified", "proxy_is_verified", "tls_in_tls_required", "auto_open", "response_class"),
-    *("debuglevel", "max_response_headers"),
+    *TLS_ARGUMENTS,
+    "auto_open",
+    "blocksize",
+    "debuglevel",
+    "host",
+    "is_verified",
+    "max_response_headers",
+    "port",
+    "proxy",
+    "proxy_config",
+    "proxy_is_verified",
+    "response_class",
+    "sock",
+    "socket_options",
+    "source_address",
+    "timeout",
+    "tls_in_tls_required",
 }
 STOCK_CONNECTIONS = ("urllib3.connection", "urllib3.contrib.socks")
 
@@ -191,7 +232,8 @@ def unknown_setting(conn: HTTPSConnection) -> str | None:
     for name, value in vars(conn).items():
         if name in _CONNECTION_ATTRIBUTES or name.startswith("_") or value is None:
             continue
-        if value != _read(HTTPSConnection("host.invalid"), name):
+        default = _read(HTTPSConnection("host.invalid"), name)  # That object never connects.
+        if value != default:
             return name
     return None
 
@@ -249,7 +291,8 @@ def was_wrapped_by(conn: HTTPSConnection, context: object) -> bool:
 
 def forget_openssl_error() -> None:
     """PyPy leaves a refused handshake's error for this thread's next read on any connection."""
-    if library := _read(sys.modules.get("_cffi_ssl._stdssl"), "lib"):
+    library = _read(sys.modules.get("_cffi_ssl._stdssl"), "lib")
+    if library:
         library.ERR_clear_error()
 
 
@@ -277,6 +320,7 @@ STOCK_POOLS = (
     "urllib3.connectionpool.HTTPSConnectionPool",
     "urllib3.contrib.socks.SOCKSHTTPSConnectionPool",
 )
+Slots = MutableSequence[Optional[HTTPSConnection]]
 
 
 def has_patched_get_conn(pool: HTTPSConnectionPool) -> bool:
@@ -288,18 +332,24 @@ def default_ca_certs() -> str | None:
     init = HTTPSConnectionPool.__init__
     while hasattr(init, "__wrapped__"):
         init = init.__wrapped__
-    code, defaults = _read(init, "__code__"), _read(init, "__defaults__")
-    if code is None or not defaults:
+    code = _read(init, "__code__")
+    values = _read(init, "__defaults__")
+    if code is None or not values:
         return None
-    optional = code.co_varnames[: code.co_argcount][-len(defaults) :]
-    default = defaults[optional.index("ca_certs")] if "ca_certs" in optional else None
-    return default if isinstance(default, str) else None
+    parameters = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(parameters[-len(values) :], values))  # The last parameters have defaults.
+    path = defaults.get("ca_certs")
+    if isinstance(path, str):
+        return path
+    return None
 
 
 def default_ca_certs_of(pool: HTTPSConnectionPool) -> str | None:
     """That default, unless the pool's `ca_certs` has been replaced or cleared."""
     path: str | None = vars(pool).get("ca_certs")
-    return path if path and path == default_ca_certs() else None
+    if path and path == default_ca_certs():
+        return path
+    return None
 
 
 def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
@@ -308,14 +358,25 @@ def adapter_setting(pool: HTTPSConnectionPool, preloaded: object) -> str | None:
     for name in ADAPTER_ARGUMENTS:
         if settings.get(name) not in (None, preloaded):
             return name
-    if config := pool.conn_kw.get("proxy_config"):
-        context, is_forwarding, *checks = config
-        if is_forwarding or any(value is not None for value in (context, *checks)):
-            return "TLS options for the proxy"
+    config = pool.conn_kw.get("proxy_config")
+    if config and _has_tls_options(config):
+        return "TLS options for the proxy"
     return None
 
 
-def slots_of(pool: HTTPSConnectionPool) -> MutableSequence[HTTPSConnection | None]:
+def _has_tls_options(proxy_config: tuple[object, ...]) -> bool:
+    context, is_forwarding, *checks = proxy_config  # Only urllib3 2 has the checks.
+    if is_forwarding or context is not None:
+        return True
+    return any(check is not None for check in checks)
+
+
+def host_of(pool: object) -> str:
+    """For the report. An adapter's own pool need not have one."""
+    return getattr(pool, "host", "")
+
+
+def slots_of(pool: HTTPSConnectionPool) -> Slots:
     """The idle connections, newest last. None stands for a free place."""
     return getattr(pool.pool, "queue", [])  # A closed pool has no queue.
 
@@ -334,20 +395,27 @@ _last_adapters: object = None
 def _adapters() -> Any:
     """A program can go on using requests after a test has taken it out of sys.modules."""
     global _last_adapters
-    _last_adapters = sys.modules.get("requests.adapters") or _last_adapters
+    module = sys.modules.get("requests.adapters")
+    if module is not None:
+        _last_adapters = module
     return _last_adapters
 
 
 def adapter_class() -> type[HTTPAdapter] | None:
     """None until the program has imported requests."""
-    cls: type[HTTPAdapter] | None = _adapters() and defined_class(_adapters(), "HTTPAdapter")
+    module = _adapters()
+    if module is None:
+        return None
+    cls: type[HTTPAdapter] | None = defined_class(module, "HTTPAdapter")
     return cls
 
 
 def own_pool_getter(adapter: HTTPAdapter) -> str | None:
     """The name of the method that chooses the pool, unless it is requests' own."""
     name = _pool_getter()
-    return None if module_of(_read(adapter, name)) == "requests.adapters" else name
+    if module_of(_read(adapter, name)) == "requests.adapters":
+        return None
+    return name
 
 
 @functools.lru_cache(maxsize=None)
@@ -369,7 +437,8 @@ def pool_sizes(adapter: HTTPAdapter) -> list[object]:
 
 
 def supplied_context(pool: object) -> object:
-    return (_read(pool, "conn_kw") or {}).get("ssl_context")
+    arguments = _read(pool, "conn_kw") or {}
+    return arguments.get("ssl_context")
 
 
 def manager_of(adapter: object) -> object:
@@ -378,13 +447,19 @@ def manager_of(adapter: object) -> object:
 
 def default_bundle() -> str:
     path = _read(_adapters(), "DEFAULT_CA_BUNDLE_PATH")
-    unzip = _read(_adapters(), "extract_zipped_paths") or str  # Up to 2.32.
-    return str(unzip(path)) if path else ""
+    if not path:
+        return ""
+    unzip = _read(_adapters(), "extract_zipped_paths")  # Up to 2.32.
+    if unzip:
+        path = unzip(path)
+    return str(path)
 
 
 def preloaded_context(verify: object) -> object:
     """The global context that requests 2.32.0 to 2.32.4 puts in the pool for `verify`."""
-    return _read(_adapters(), "_preloaded_ssl_context") if verify is True else None
+    if verify is not True:
+        return None
+    return _read(_adapters(), "_preloaded_ssl_context")
 
 
 def may_be_live(response: Any) -> bool:

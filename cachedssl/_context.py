@@ -71,13 +71,15 @@ def get_context(
         if not environment.is_standard:
             raise replaced_by(environment.context_class)
         # Other clients leave names to OpenSSL, and httpx sets this ALPN list if urllib3 does not.
-        environment = environment._replace(alpn=environment.alpn or ("http/1.1",))
+        if not environment.alpn:
+            environment = environment._replace(alpn=("http/1.1",))
         builder = Urllib3Builder(environment, check_hostname=settings.verify_mode != ssl.CERT_NONE)
         try:
-            context = options.cache._get(settings, builder, may_repair=True).built.context
+            lookup = options.cache._get(settings, builder, may_repair=True, may_wait=True)
         except SingleUseOnly as reason:
             events.not_cached(reason, "get_context")
             return builder.build_uncached(settings, may_look_up=False).context
+    context = lookup.built.context
     frozen.pass_over(context, _compat.default_ca_certs())
     return context
 
@@ -96,18 +98,25 @@ def warm_up(verify: Verify = True) -> None:
     cache = cache_in_force()
     with _as_requests_raises():
         try:
-            settings, environment = _inputs(Options(cache), verify, None)
-            require_safe_to_cache(environment.context_class)
-            settings = _as_in_a_pool(settings, verify)
-            builder = builder_for(environment, settings.verify_mode, owner=None)
-            if not settings.has_nothing_to_save():  # Then there is nothing to load.
-                cache._get(settings, builder, may_repair=environment.is_standard)
+            _load_as_a_request_would(cache, verify)
         except Uncacheable as reason:
             events.not_cached(reason, "warm_up")
     if _switch.covers_other_clients:
         from . import _clients
 
         _clients.warm_up(verify)
+
+
+def _load_as_a_request_would(cache: ContextCache, verify: Verify) -> None:
+    settings, environment = _inputs(Options(cache), verify, None)
+    require_safe_to_cache(environment.context_class)
+    settings = _as_in_a_pool(settings, verify)
+    if settings.has_nothing_to_save():
+        return
+    builder = builder_for(environment, settings.verify_mode, owner=None)
+    # Under another TLS library, such as pyOpenSSL, a request leaves a bad file to stock.
+    is_standard = environment.is_standard
+    cache._get(settings, builder, may_repair=is_standard, may_wait=is_standard)
 
 
 def _inputs(options: Options, verify: Verify, cert: Cert) -> tuple[TLSSettings, TLSEnvironment]:
@@ -128,9 +137,13 @@ def _as_in_a_pool(settings: TLSSettings, verify: Verify) -> TLSSettings:
 
 def _resolved(verify: Verify) -> Verify:
     """What a Session passes on to its adapter."""
-    if verify is True or verify is None:
-        return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
-    return verify
+    if verify is not True and verify is not None:
+        return verify
+    for variable in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        path = os.environ.get(variable)
+        if path:
+            return path
+    return True
 
 
 @contextmanager

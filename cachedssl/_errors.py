@@ -1,6 +1,6 @@
 """Failures inside the package. Callers get requests' or urllib3's exceptions in their place."""
 
-from typing import Callable
+from typing import Callable, NamedTuple
 
 _UNPATCH = "Remove that patch if it is not needed."
 USE_CONFIGURE = "Use a CachedSSLAdapter with configure= instead."
@@ -48,10 +48,17 @@ class Uncacheable(ContextError):
 
 
 class SingleUseOnly(Uncacheable):
-    """cachedssl can build the context, but it may serve one connection only."""
+    """cachedssl can build the context, but may not keep it: it serves one connection only."""
 
-    # False once a file that it may be about has changed.
+    # The cache raises this error again, without a load, while the files that caused it are current.
     are_files_current: Callable[[], bool] = staticmethod(lambda: True)
+
+
+class NotShared(NamedTuple):
+    """Why share_connections does not apply to a request. It is reported, and never raised."""
+
+    reason: str
+    remedy: str = _UNPATCH
 
 
 def does_not_load() -> Uncacheable:

@@ -28,14 +28,16 @@ class ImportWatcher:
         """Also calls back for each module that the program has imported already."""
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
-        for name in filter(sys.modules.get, self._names):
-            self._after_import(import_module(name))  # Another thread may still be importing it.
+        for name in self._names:
+            if sys.modules.get(name):
+                module = import_module(name)  # This waits if another thread is still importing it.
+                self._after_import(module)
 
     def stop(self) -> None:
         # A new list, since an import in another thread may be going through the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in self._names or name in self._asking:
             return None
 
@@ -60,8 +62,9 @@ class _Loader:
         return getattr(self._loader, name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if module.__spec__:
-            module.__loader__ = module.__spec__.loader = self._loader
+        if module.__spec__:  # The module sees only its real loader.
+            module.__loader__ = self._loader
+            module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         if sys.modules.get(module.__name__) is module:
             forget_unloaded_modules()
@@ -74,9 +77,13 @@ def forget_unloaded_modules() -> None:
     `from . import name` would still find the old one on its package, beside new copies of the rest.
     """
     for package_name, package in sys.modules.copy().items():
-        if not f"{package_name}.".startswith(f"{PACKAGE}."):
-            continue
-        for name, value in vars(package).copy().items():
-            full_name = f"{package_name}.{name}"
-            if type(value) is type(sys) and value.__name__ == full_name not in sys.modules:
-                delattr(package, name)
+        if package_name == PACKAGE or package_name.startswith(f"{PACKAGE}."):
+            _forget_unloaded_children(package_name, package)
+
+
+def _forget_unloaded_children(package_name: str, package: ModuleType) -> None:
+    for name, value in vars(package).copy().items():
+        full_name = f"{package_name}.{name}"
+        is_child = type(value) is type(sys) and value.__name__ == full_name
+        if is_child and full_name not in sys.modules:
+            delattr(package, name)

@@ -19,18 +19,23 @@ from ._patches import Function, Hook, bind, module_of
 from ._request import queues
 from ._request.pool import Pool
 from ._request.verify import RequestBinder
-from ._tls.cache import ContextCache
+from ._tls.cache import ContextCache, default_cache
 
 if TYPE_CHECKING:
     from requests.adapters import HTTPAdapter
 
 
 class _Installation:
+    """One set of options for the whole process."""
+
     def __init__(self, options: Options, other_clients: bool) -> None:
         self.options = options
         self.other_clients = other_clients
         self.binder = binder_for(options, Hook.__module__)
-        self.holders = 0
+        self.holders = 0  # The calls of install() that gave it, less the `with` blocks that ended.
+
+    def is_like(self, other: _Installation) -> bool:
+        return self.options == other.options and self.other_clients == other.other_clients
 
     def __repr__(self) -> str:
         return f"install({self.options!r}, other_clients={self.other_clients})"
@@ -45,11 +50,27 @@ def binder_for(options: Options, module: str) -> RequestBinder:
     return RequestBinder(options, SharingPool, module)
 
 
-_own: _Installation | None = None  # The program's own, from install().
-_launcher: _Installation | None = None  # `python -m cachedssl`'s, which gives way to that one.
-_current: _Installation | None = None  # While this is None, a hook left in place does nothing.
-_DEFAULTS = _Installation(Options(), False)
-_operator = _DEFAULTS  # What the launcher was asked for, even if uninstalled.
+class _State:
+    """What is installed in this process. It is changed only under the package's lock.
+
+    The program and the launcher can each have an installation. The program's wins, and when its
+    `with` block ends, the launcher's applies again. uninstall() removes both.
+    """
+
+    programs: _Installation | None = None
+    launchers: _Installation | None = None
+
+    # The launcher's flags are the defaults of install(), even after uninstall().
+    has_launcher_started = False
+    default_share_connections = False
+    default_other_clients = False
+
+    def active(self) -> _Installation | None:
+        """While this is None, a hook that had to stay in place does nothing."""
+        return self.programs or self.launchers
+
+
+_state = _State()
 
 
 def install(
@@ -75,48 +96,63 @@ def install(
         requests.get("https://api.example.com")
     """
     if share_connections is None:
-        share_connections = _operator.options.share_connections
+        share_connections = _state.default_share_connections
     if other_clients is None:
-        other_clients = _operator.other_clients
-    sharing = share_connections, idle_timeout, share_tunnels, max_age
-    options = check_options(cache, None, None, *sharing)
-    hold = ExitStack()
+        other_clients = _state.default_other_clients
+    options = check_options(
+        cache=cache,
+        share_connections=share_connections,
+        idle_timeout=idle_timeout,
+        share_tunnels=share_tunnels,
+        max_age=max_age,
+    )
+    undo = ExitStack()
     if _switch.is_disabled():
-        return hold
-    installation = _Installation(options, bool(other_clients))
+        return undo
+    installation = _hold(_Installation(options, bool(other_clients)))
+    _update_other_clients()
+    undo.callback(_release, installation)
+    return undo
+
+
+def _hold(wanted: _Installation) -> _Installation:
+    """Make `wanted` the program's installation, or join the equal one that it already has."""
     with lock:
-        if _own is not None:
-            if (_own.options, _own.other_clients) == (options, installation.other_clients):
-                installation = _own
-            elif is_installed():
-                conflict = f"cachedssl is already installed with conflicting options: {_own!r}"
+        existing = _state.programs
+        if existing is not None:
+            if existing.is_like(wanted):
+                wanted = existing
+            elif is_installed():  # If other code has taken its hooks away, it may be replaced.
+                conflict = f"cachedssl is already installed with conflicting options: {existing!r}"
                 raise RuntimeError(f"{conflict}. Call uninstall() first.")
-        installation.holders += 1
-        _switch_to(installation, _launcher)
-    _switch_other_clients()
-    hold.callback(_release, installation)
-    return hold
+        wanted.holders += 1
+        _state.programs = wanted
+        _update_hooks()
+    return wanted
 
 
 def _release(installation: _Installation) -> None:
     """Leaving the `with` of a call of install() uninstalls, unless another call still holds."""
     with lock:
         installation.holders -= 1
-        if installation.holders or installation is not _own:
+        if installation.holders or installation is not _state.programs:
             return
-        _switch_to(None, _launcher)
-    _switch_other_clients()
+        _state.programs = None
+        _update_hooks()
+    _update_other_clients()
     close_shared_connections()
 
 
 def install_for_launcher(share_connections: bool, other_clients: bool) -> None:
-    """Called once urllib3 has been imported, and again once requests has."""
-    global _operator, _launcher
+    """Called once urllib3 has been imported, and again once requests has, to hook that too."""
     with lock:
-        if _operator is _DEFAULTS:
+        if not _state.has_launcher_started:
             options = Options(share_connections=share_connections)
-            _operator = _launcher = _Installation(options, other_clients)
-        _switch_to(_own, _launcher)
+            _state.launchers = _Installation(options, other_clients)
+            _state.default_share_connections = share_connections
+            _state.default_other_clients = other_clients
+            _state.has_launcher_started = True
+        _update_hooks()
 
 
 def uninstall() -> None:
@@ -127,8 +163,10 @@ def uninstall() -> None:
         cachedssl.uninstall()
     """
     with lock:
-        _switch_to(None, None)
-    _switch_other_clients()
+        _state.launchers = None
+        _state.programs = None
+        _update_hooks()
+    _update_other_clients()
     close_shared_connections()
 
 
@@ -140,7 +178,7 @@ def is_installed() -> bool:
         assert cachedssl.is_installed()
     """
     cert_verify = getattr(_compat.adapter_class(), "cert_verify", None)
-    if _current is None or cert_verify is None:
+    if _state.active() is None or cert_verify is None:
         return False
     # A wrapper around a hook still calls it. The library's own method is back only if a patch
     # from before install() has ended, and has restored what it found.
@@ -149,23 +187,30 @@ def is_installed() -> bool:
     return module_of(getattr(HTTPSConnection, "connect", None)) != "urllib3.connection"
 
 
-def _switch_to(own: _Installation | None, launcher: _Installation | None) -> None:
-    global _own, _launcher, _current
-    _own, _launcher, _current = own, launcher, own or launcher
-    _switch.own_installation = own
-    hooks = [] if _compat.URLLIB3_FUTURE else [Hook(HTTPSConnection, "connect", _on_connect)]
-    if adapter := _compat.adapter_class():
-        hooks += [Hook(adapter, "cert_verify", _on_cert_verify), Hook(adapter, "close", _on_close)]
-    for hook in hooks:
-        if _current is None:
+def _update_hooks() -> None:
+    """Add the hooks, or remove them, to match `_state`."""
+    _switch.own_installation = _state.programs
+    for hook in _hooks():
+        if _state.active() is None:
             hook.remove()
         else:
             hook.add()
 
 
-def _switch_other_clients() -> None:
+def _hooks() -> list[Hook]:
+    hooks = []
+    if not _compat.URLLIB3_FUTURE:
+        hooks.append(Hook(HTTPSConnection, "connect", _on_connect))
+    adapter_class = _compat.adapter_class()
+    if adapter_class is not None:  # The program has imported requests.
+        hooks.append(Hook(adapter_class, "cert_verify", _on_cert_verify))
+        hooks.append(Hook(adapter_class, "close", _on_close))
+    return hooks
+
+
+def _update_other_clients() -> None:
     """Call this outside the lock, since it imports and logs."""
-    installation = _current
+    installation = _state.active()
     if installation is not None and installation.other_clients:
         from . import _clients
 
@@ -177,7 +222,8 @@ def _switch_other_clients() -> None:
 
 
 def _on_connect(original: Function, self: HTTPSConnection) -> None:
-    stock, installation = bind(original, self), _current
+    stock = bind(original, self)
+    installation = _state.active()
     if installation is None:
         stock()
     else:
@@ -185,7 +231,8 @@ def _on_connect(original: Function, self: HTTPSConnection) -> None:
 
 
 def _on_cert_verify(original: Function, self: HTTPAdapter, *args: Any, **kwargs: Any) -> None:
-    stock, installation = bind(original, self), _current
+    stock = bind(original, self)
+    installation = _state.active()
     if installation is None or hasattr(self, "_cachedssl_binder"):  # A CachedSSLAdapter.
         stock(*args, **kwargs)
     else:
@@ -198,7 +245,10 @@ def _on_close(original: Function, self: HTTPAdapter) -> None:
 
 
 def cache_in_force() -> ContextCache:
-    return (_current or _DEFAULTS).options.cache
+    installation = _state.active()
+    if installation is None:
+        return default_cache
+    return installation.options.cache
 
 
 def close_shared_connections(generation: object = None) -> None:
@@ -206,6 +256,7 @@ def close_shared_connections(generation: object = None) -> None:
 
     Nothing is idle before the module has been imported to its end.
     """
-    close_all = getattr(sys.modules.get(f"{PACKAGE}._sharing.idle"), "close_all", None)
+    idle = sys.modules.get(f"{PACKAGE}._sharing.idle")
+    close_all = getattr(idle, "close_all", None)
     if close_all is not None:
         close_all(generation)

@@ -22,8 +22,8 @@ _POLL_SECONDS = 0.005
 _LOAD_PATIENCE_SECONDS = 30.0
 _FORK_PATIENCE_SECONDS = 1.0
 
-_claims: dict[object, _thread.LockType] = {}
-_forking: set[int] = set()
+_claims: dict[object, _thread.LockType] = {}  # For each key, a lock that is held while it loads.
+_forking: set[int] = set()  # The threads that are about to fork. No new load starts meanwhile.
 # The latest claim of this thread or greenlet. A signal handler sees that of the code it interrupts.
 _own_claim: ContextVar[_thread.LockType | None] = ContextVar("cachedssl.claim", default=None)
 
@@ -57,8 +57,13 @@ def remember(table: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
 
 def is_holding_a_lock() -> bool:
     """Whether this thread has the package's lock, or a load that other threads may wait for."""
-    claim = _own_claim.get()
-    return lock._is_owned() or (claim is not None and claim.locked())  # type: ignore[attr-defined]
+    if lock._is_owned():  # type: ignore[attr-defined]
+        return True
+    return _is_held(_own_claim.get())
+
+
+def _is_held(claim: _thread.LockType | None) -> bool:
+    return claim is not None and claim.locked()
 
 
 def single_flight(key: object, load: Callable[[], V]) -> V:
@@ -75,8 +80,9 @@ def single_flight(key: object, load: Callable[[], V]) -> V:
     try:
         with claim:
             _own_claim.set(claim)
-            while not _try_claim(key, claim) and patience.pause():
-                pass
+            while not _try_claim(key, claim):
+                if not patience.pause():  # That load seems stuck, so this one goes ahead beside it.
+                    break
             return load()
     finally:
         with lock:
@@ -86,8 +92,8 @@ def single_flight(key: object, load: Callable[[], V]) -> V:
 
 def _try_claim(key: object, claim: _thread.LockType) -> bool:
     with lock:
-        holder = _claims.get(key)
-        if _forking - {_thread.get_ident()} or (holder is not None and holder.locked()):
+        other_threads_forking = _forking - {_thread.get_ident()}
+        if other_threads_forking or _is_held(_claims.get(key)):
             return False
         _claims[key] = claim
         return True
@@ -100,8 +106,9 @@ def _before_fork() -> None:
         claims = list(_claims.values())
     patience = Patience(_FORK_PATIENCE_SECONDS)
     try:
-        while any(claim.locked() for claim in claims) and patience.pause():
-            pass
+        while any(map(_is_held, claims)):
+            if not patience.pause():
+                break
     finally:
         lock.acquire()
 

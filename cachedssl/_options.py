@@ -54,22 +54,22 @@ class ClientCert(_AcceptedAsCert):
         *,
         password: str | bytes | None = None,
     ) -> None:
-        # Code that takes it for a tuple copies it as `type(old)(items)`. See __iter__.
-        if isinstance(cert, (Generator, list, map, tuple)) and not isinstance(cert, ClientCert):
-            item = next(iter(cert), None)
-            if isinstance(item, _Item):
-                cert, key, password, _ = item.identity
+        original = _identity_being_copied(cert)
+        if original is not None:
+            cert = original.cert
+            key = original.key
+            password = original.password
         if not isinstance(password, (str, bytes, bytearray, type(None))):
             raise TypeError(f"password must be text or bytes, not {type(password).__name__}")
         if isinstance(password, str):
             password = password.encode(errors="surrogateescape")
         forms = "a path, or PEM, DER or PKCS#12 data"
-        self._identity = Identity(
-            path_or_data(cert, f"cert must be {forms}"),
-            None if key is None else path_or_data(key, f"key must be {forms}"),
-            bytes(password) if password else None,
-            is_any_format=True,
-        )
+        identity = Identity(path_or_data(cert, f"cert must be {forms}"), is_any_format=True)
+        if key is not None:
+            identity = identity._replace(key=path_or_data(key, f"key must be {forms}"))
+        if password:
+            identity = identity._replace(password=bytes(password))
+        self._identity = identity
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ClientCert) and self._identity == other._identity
@@ -82,7 +82,8 @@ class ClientCert(_AcceptedAsCert):
 
     def __getstate__(self) -> dict[str, Any]:
         """The form that pickles hold. Later releases must go on reading it."""
-        return dict(zip(("cert", "key", "password"), self._identity))
+        identity = self._identity
+        return {"cert": identity.cert, "key": identity.key, "password": identity.password}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         ClientCert.__init__(self, **state)  # An earlier release may have taken data for a path.
@@ -140,10 +141,22 @@ class _Item:
         raise requests_ssl_error(cannot_apply("ClientCert", reason))
 
 
+def _identity_being_copied(cert: object) -> Identity | None:
+    """Code that takes a ClientCert for a tuple copies it as `type(old)(items)`. See __iter__."""
+    if isinstance(cert, ClientCert) or not isinstance(cert, (Generator, list, map, tuple)):
+        return None
+    first = next(iter(cert), None)
+    if isinstance(first, _Item):
+        return first.identity
+    return None
+
+
 def path_or_data(source: object, requirement: str) -> str | bytes:
     """A path as str, or data as bytes. A key that passes for a path is still never quoted."""
     if isinstance(source, str):
-        return source.encode(errors="replace") if _is_data(source) else source
+        if _is_data(source):
+            return source.encode(errors="replace")
+        return source
     if isinstance(source, (bytes, bytearray, memoryview)):
         return bytes(source)
     if isinstance(source, os.PathLike):
@@ -161,7 +174,8 @@ def _is_data(text: str) -> bool:
 
     from ._formats.convert import from_base64
 
-    return bool(from_base64(text.lstrip("\ufeff").encode(errors="replace")))
+    without_byte_order_mark = text.lstrip("\ufeff")
+    return bool(from_base64(without_byte_order_mark.encode(errors="replace")))
 
 
 class Options(NamedTuple):
@@ -177,7 +191,9 @@ class Options(NamedTuple):
         """What a request would lose, other than speed, if it were left to stock."""
         if isinstance(cert, ClientCert):
             return "ClientCert"
-        return "extra_ca= or configure=" if self.extra_ca or self.configure else None
+        if self.extra_ca or self.configure:
+            return "extra_ca= or configure="
+        return None
 
     def as_arguments(self) -> dict[str, object]:
         """The form that pickles hold. Later releases must go on reading it."""
@@ -204,7 +220,8 @@ def check_options(
 ) -> Options:
     if share_tunnels and not share_connections:
         raise ValueError("share_tunnels=True needs share_connections=True")
-    cache = default_cache if cache is None else cache
+    if cache is None:
+        cache = default_cache
     if not isinstance(cache, ContextCache):
         raise TypeError(f"cache must be a cachedssl.ContextCache, not {type(cache).__name__}")
     return Options(

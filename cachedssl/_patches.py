@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from contextlib import contextmanager
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, Callable, Iterator, Mapping, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, cast
 
 Function = Callable[..., Any]
 _OURS = f".{__name__.split('.')[-2]}."  # In the name of each of our modules.
@@ -21,10 +21,24 @@ CA_LOADERS = ("load_verify_locations", "load_default_certs", "set_default_verify
 # What the context classes define themselves. Once one is replaced, no base class shows that it was
 # there before.
 _WRITTEN_IN_PYTHON = (
-    *("sslsocket_class", "sslobject_class", "wrap_socket", "wrap_bio", "_encode_hostname"),
-    *("hostname_checks_common_name", "minimum_version", "maximum_version", "options"),
-    *("verify_mode", "verify_flags", "load_cert_chain", "set_ciphers", "set_alpn_protocols"),
-    *("set_npn_protocols", "set_servername_callback", "_load_windows_store_certs", *CA_LOADERS),
+    *CA_LOADERS,
+    "_encode_hostname",
+    "_load_windows_store_certs",
+    "hostname_checks_common_name",
+    "load_cert_chain",
+    "maximum_version",
+    "minimum_version",
+    "options",
+    "set_alpn_protocols",
+    "set_ciphers",
+    "set_npn_protocols",
+    "set_servername_callback",
+    "sslobject_class",
+    "sslsocket_class",
+    "verify_flags",
+    "verify_mode",
+    "wrap_bio",
+    "wrap_socket",
 )
 
 # For each context class, its members at the last look, and which of them had been replaced.
@@ -39,13 +53,17 @@ class Hook(NamedTuple):
     function: Function  # It is called with the original, and then with that one's arguments.
 
     def add(self, inherited: Function | None = None) -> None:
-        original, function = vars(self.owner).get(self.name, inherited), self.function
+        """`inherited` is the method to wrap if `owner` does not define one itself."""
+        original = vars(self.owner).get(self.name, inherited)
+        if original is None or is_hook(original):
+            return
+        function = self.function
 
+        @functools.wraps(original)
         def hook(*args: object, **kwargs: object) -> object:
             return function(original, *args, **kwargs)
 
-        if original is not None and not is_hook(original):
-            setattr(self.owner, self.name, functools.wraps(original)(hook))
+        setattr(self.owner, self.name, hook)
 
     def remove(self) -> None:
         current: Any = vars(self.owner).get(self.name)
@@ -75,11 +93,16 @@ def bind(original: Function, instance: object) -> Function:
     return bound
 
 
-def module_of(function: Any) -> str:
-    """Where a function or method was written. A wrapper can copy __module__, but not this."""
+def module_of(function: object) -> str:
+    """Where a function or method was written. A wrapper can copy __module__, but not this.
+
+    Empty for anything else. Types are compared exactly, since a proxy can fool isinstance.
+    """
     if type(function) in _METHODS:
-        function = function.__func__
-    return str(function.__globals__.get("__name__", "")) if type(function) in _FUNCTIONS else ""
+        function = cast(MethodType, function).__func__
+    if type(function) not in _FUNCTIONS:
+        return ""
+    return str(cast(FunctionType, function).__globals__.get("__name__", ""))
 
 
 def full_name(cls: type) -> str:
@@ -95,14 +118,20 @@ def defined_class(module: ModuleType, name: str) -> Any:
     found = getattr(module, name, None)
     if isinstance(found, type) and found.__module__ == module.__name__:
         return found
-    classes: list[type] = [object]
+    classes: list[type] = [object]  # A mock is in its place, so search all the classes there are.
     while classes:
         cls = classes.pop()
+        if cls.__name__ == name and _has_a_method_from(cls, module):
+            return cls
         classes += type.__subclasses__(cls)
-        for member in vars(cls).values() if cls.__name__ == name else ():
-            if type(member) is FunctionType and member.__globals__ is vars(module):
-                return cls
     return None
+
+
+def _has_a_method_from(cls: type, module: ModuleType) -> bool:
+    for member in vars(cls).values():
+        if type(member) is FunctionType and member.__globals__ is vars(module):
+            return True
+    return False
 
 
 def is_stock(function: object, module: str) -> bool:
@@ -136,16 +165,26 @@ def replaced_members(context_class: type) -> set[str]:
     for cls in context_class.__mro__:
         if cls.__module__ in ("_ssl", "builtins"):  # Written in C, and immutable.
             break
-        members = vars(cls).copy()
-        judged, names = _last_judged.get(cls, ({}, []))
-        if list(map(id, members.values())) != list(map(id, judged.values())):  # Proxies pass ==.
-            names = [name for name in members if not _is_own(name, members[name], cls, authors)]
-            _last_judged[cls] = members, names
-        replaced.update(names)
+        replaced.update(_replaced_in(cls, authors))
     return replaced
 
 
-def _is_own(name: str, member: Any, cls: type, authors: list[str]) -> bool:
+def _replaced_in(cls: type, authors: list[str]) -> list[str]:
+    """Every connection asks this, so the answer is kept for as long as the members are the same."""
+    members = vars(cls).copy()
+    earlier_members, names = _last_judged.get(cls, ({}, []))
+    if _identities(members) != _identities(earlier_members):
+        names = [name for name in members if not _is_own(name, members[name], cls, authors)]
+        _last_judged[cls] = members, names
+    return names
+
+
+def _identities(members: dict[str, object]) -> list[int]:
+    """A proxy equals the function that it wraps, so `==` would miss that patch."""
+    return list(map(id, members.values()))
+
+
+def _is_own(name: str, member: object, cls: type, authors: list[str]) -> bool:
     if type(member) is staticmethod:
         member = member.__func__
     if type(member) is property:
@@ -171,7 +210,7 @@ def _is_new_data(name: str, member: object, cls: type) -> bool:
 
 def is_hook(function: object) -> bool:
     """The hook of another copy of cachedssl counts too, such as one that an SDK has vendored."""
-    return _OURS in f".{module_of(function)}" and hasattr(function, "__wrapped__")
+    return _is_our_module(module_of(function)) and hasattr(function, "__wrapped__")
 
 
 def mix_in(instance: object, *mixins: type) -> None:
@@ -191,10 +230,19 @@ def _subclass(base: type, mixins: tuple[type, ...]) -> type:
     """A mixin that has a parent goes directly before it, so `base`'s own methods come first."""
     bases = [base]
     for mixin in mixins:
-        parent = next(cls for cls in mixin.__mro__ if _OURS not in f".{cls.__module__}")
-        if parent in (base, object):
+        if _foreign_parent(mixin) in (base, object):
             bases.insert(0, mixin)
         else:
             bases.append(mixin)
     # urllib3's messages show the name.
     return type(base.__name__, tuple(bases), {"_cachedssl_base": base})
+
+
+def _foreign_parent(mixin: type) -> type:
+    """The first of its ancestors that is not cachedssl's."""
+    foreign = [cls for cls in mixin.__mro__ if not _is_our_module(cls.__module__)]
+    return foreign[0]
+
+
+def _is_our_module(name: str) -> bool:
+    return _OURS in f".{name}"

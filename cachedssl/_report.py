@@ -17,6 +17,10 @@ _OTHER_PROCESSES = (
     "The launcher covers child processes, as does cachedssl.auto with --children. "
     "--verbose shows what each saves."
 )
+_NO_ISOLATION = (
+    "a request there can reuse a connection that was made before its CA or certificate files "
+    "changed."
+)
 _SCOPE = "This report sees only the libraries that cachedssl covers."
 
 
@@ -78,18 +82,20 @@ class Report(SimpleNamespace):
         for path in self.repaired:
             yield f"{path} was repaired in memory. {counts.WHY_REPAIRED}"
         for client in self.not_isolated:
-            yield f"No isolation for {client}: its connections outlive file changes."
+            yield f"No isolation for {client}: {_NO_ISOLATION}"
         if self.not_covered:
-            remedy = "Use other_clients=True or --other-clients."
-            if self._foreign_tls:
-                remedy = (
-                    f"cachedssl cannot cover them: {self._foreign_tls} has replaced SSLContext."
-                )
-            names = ", ".join(self.not_covered)
-            yield f"Imported but not covered: {names}. Each new client loads its CAs. {remedy}"
+            yield self._about_uncovered_libraries()
         if self.forks:
             forked = f"This process forked {many(self.forks, 'time')}"
             yield f"{forked}, and the children's work is not counted here. --verbose shows it."
+
+    def _about_uncovered_libraries(self) -> str:
+        if self._foreign_tls:
+            remedy = f"cachedssl cannot cover them: {self._foreign_tls} has replaced SSLContext."
+        else:
+            remedy = "Use other_clients=True or --other-clients."
+        names = ", ".join(self.not_covered)
+        return f"Imported but not covered: {names}. Each new client loads its CAs. {remedy}"
 
 
 def report() -> Report:
@@ -102,13 +108,22 @@ def report() -> Report:
     with lock:
         result = Report(**{name: counts.totals[name] for name in _COUNTS})
         result.seconds_saved = float(counts.totals["seconds_saved"])
-        result.bypassed = {why: Bypass(**vars(each)) for why, each in list(counts.bypasses.items())}
-        result.repaired, result.not_isolated = tuple(counts.repaired), tuple(counts.not_isolated)
+        result.bypassed = {}
+        for why, bypass in list(counts.bypasses.items()):
+            result.bypassed[why] = Bypass(**vars(bypass))  # A copy, since the count goes on.
+        result.repaired = tuple(counts.repaired)
+        result.not_isolated = tuple(counts.not_isolated)
         result._has_connected = bool(counts.totals["connections"])
         repeat = Repeat(count=counts.totals["repeats"], remedy=counts.how_to_avoid_repeats())
-    # Two contexts for one bundle are no pattern yet.
-    result.repeated = {counts.WHY_REPEATED: repeat} if repeat.count > 1 else {}
-    uncovered = () if _switch.covers_other_clients else ("botocore", "httpx", "httpx2")
-    result.not_covered = tuple(filter(sys.modules.get, uncovered))
+    result.repeated = {}
+    if repeat.count > 1:  # Two contexts for one bundle are no pattern yet.
+        result.repeated[counts.WHY_REPEATED] = repeat
+    result.not_covered = _imported_but_not_covered()
     result._foreign_tls = counts.foreign_tls()
     return result
+
+
+def _imported_but_not_covered() -> tuple[str, ...]:
+    if _switch.covers_other_clients:
+        return ()
+    return tuple(name for name in ("botocore", "httpx", "httpx2") if sys.modules.get(name))

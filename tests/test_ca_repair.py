@@ -366,7 +366,7 @@ def test_only_the_bytes_that_openssl_refused_are_converted(
 
     data = pem(ca) + extra(other_ca).encode()
     path, loads.before = write(data), cut
-    monkeypatch.setattr("cachedssl._tls.files.have_changed", lambda files: False)
+    monkeypatch.setattr("cachedssl._tls.files.stayed_current", lambda files: True)
     assert anchors(path) == {der(ca)}
     assert path not in cachedssl.report().repaired
     assert not any("repaired" in line for line in warnings_in(caplog))

@@ -35,7 +35,9 @@ def warm_up(verify: object) -> None:
     """Warming only saves time, so a library that fails here is left to fail when it is used."""
     from .._diagnostics import events
 
-    for name in filter(_hooks.get, list(_hooks)):
+    for name in list(_hooks):
+        if not _hooks.get(name):  # That library was not as expected, and is left alone.
+            continue
         try:
             _ours_for(name).warm_up(import_module(name), verify)
         except Exception as error:
@@ -46,13 +48,18 @@ def _ours_for(name: str) -> ModuleType:
     """The module of ours that has `hooks` and `warm_up` for that one of theirs."""
     from . import botocore, http_client, httpx
 
-    return {"botocore.httpsession": botocore, "http.client": http_client}.get(name, httpx)
+    if name == "botocore.httpsession":
+        return botocore
+    if name == "http.client":
+        return http_client
+    return httpx
 
 
 def _add_hooks(module: ModuleType) -> None:
     if not _switch.covers_other_clients:
         return
-    hooks = _hooks[module.__name__] = _ours_for(module.__name__).hooks(module)
+    hooks = _ours_for(module.__name__).hooks(module)
+    _hooks[module.__name__] = hooks
     for hook in hooks:
         hook.add()
 

@@ -7,17 +7,18 @@ import os
 import ssl
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
 from .. import _switch
 from .._patches import Function, Hook, bind, global_of
 from .._tls.cache import require_unpatched
+from .._tls.files import AnyPath
 from .._tls.settings import Identity, TLSSettings
 from . import seams
 from .cached import CachedTrust, Factory, find_trust
 from .client_context import ClientContext, identity_of
 
 _MODULE = "botocore.httpsession"
+# Every name and environment variable that a known version of that function uses.
 _CREATE_URLLIB3_CONTEXT = """
     SSLContext PROTOCOL_TLS PROTOCOL_TLS_CLIENT set_ciphers DEFAULT_CIPHERS ssl CERT_REQUIRED
     options OP_NO_SSLv2 OP_NO_SSLv3 OP_NO_COMPRESSION OP_NO_TICKET sys version_info getattr hasattr
@@ -34,10 +35,9 @@ def hooks(module: ModuleType) -> list[Hook]:
     return [Hook(session, "_get_ssl_context", _on_get_ssl_context)]
 
 
-def warm_up(module: ModuleType, verify: Any) -> None:
+def warm_up(module: ModuleType, verify: object) -> None:
     """The bundle that a client would choose, and `verify` too if that is a path."""
-    configured = import_module("botocore.session").get_session().get_config_variable("ca_bundle")
-    bundles = [configured or os.environ.get("REQUESTS_CA_BUNDLE") or module.get_cert_path(True)]
+    bundles: list[AnyPath] = [_default_bundle(module)]
     if isinstance(verify, (str, os.PathLike)):
         bundles.append(verify)
     for bundle in filter(os.path.isfile, bundles):
@@ -45,12 +45,20 @@ def warm_up(module: ModuleType, verify: Any) -> None:
         context.load_verify_locations(bundle)
 
 
-def _on_get_ssl_context(original: Function, self: Any) -> object:
+def _default_bundle(module: ModuleType) -> str:
+    session = import_module("botocore.session").get_session()
+    path: str = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE", "")
+    if not path:
+        path = module.get_cert_path(True)
+    return path
+
+
+def _on_get_ssl_context(original: Function, self: object) -> object:
     context: ssl.SSLContext = bind(original, self)()
     if _switch.covers_other_clients:
         with seams.or_left_alone(type(self)):
             # What urllib3 will load after the CAs. Any other identity ends the caching.
-            identity = identity_of(*map(vars(self).get, ("_cert_file", "_key_file")))
+            identity = identity_of(vars(self).get("_cert_file"), vars(self).get("_key_file"))
             find = functools.partial(_find, _known_factory(original), identity)
             ClientContext(context, type(self), find)
     return context
@@ -63,8 +71,9 @@ def _known_factory(original: Function) -> Factory:
     context_class = global_of(create, "SSLContext")
     seams.require_standard(context_class)
     require_unpatched(context_class)
-    alpn = tuple(getattr(import_module("urllib3.util.ssl_"), "ALPN_PROTOCOLS", ()))
-    return Factory(context_class, (create,), alpn, seams.hidden_inputs((create,)))
+    alpn = getattr(import_module("urllib3.util.ssl_"), "ALPN_PROTOCOLS", ())
+    functions = (create,)
+    return Factory(context_class, functions, tuple(alpn), seams.hidden_inputs(functions))
 
 
 def _find(factory: Factory, identity: Identity | None, cafile: str) -> CachedTrust:

@@ -7,14 +7,14 @@ import os
 import ssl
 from contextlib import ExitStack, suppress
 from types import FunctionType, GetSetDescriptorType, SimpleNamespace
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 from .. import _switch
 from .._errors import ContextError, Uncacheable
 from .._patches import CA_LOADERS, Function, bind, temporarily
 from .._tls import frozen
 from .._tls.cache import Lookup, default_cache
-from .._tls.files import Files, are_current
+from .._tls.files import Files, Snapshot, are_current
 from .._tls.fill import BuiltContext, fill
 from .._tls.memory import path_to_public
 from .._tls.settings import TLSSettings
@@ -40,24 +40,35 @@ class Factory(NamedTuple):
     post_handshake_auth: bool = False  # http.client turns it on.
 
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
-        context = _call_without_loading(self.functions[0], self.context_class)
+        create = self.functions[0]
+        context = _call_without_loading(create, self.context_class)
         if self.post_handshake_auth and context.post_handshake_auth is not None:
             context.post_handshake_auth = True
         attributes = attributes_of(context)
         frozen.record_writes(context, self.alpn)
-        store = TrustStore(context)
-        store.purpose = self.functions[0].__defaults__ or ()  # create_default_context passes it on.
+        store = TrustStore(context, is_for_cache=True)
+        store.purpose = create.__defaults__ or ()  # create_default_context passes it on.
         built = fill(store, settings, files, may_repair=False)
         frozen.freeze(context, settings.hashed(files))
         # Each library loads one file, and perhaps names directories after it.
         path, *directories = settings.ca_paths or settings.system_store
-        bundle = files[path].read() if files[path].is_sound_file else b""
-        bundle = bundle if bundle in store.texts else b""
-        ingredients = Ingredients(attributes, bundle, tuple(filter(None, directories)))
+        bundle = _as_loaded(files[path], store)
+        named_directories = tuple(directory for directory in directories if directory)
+        ingredients = Ingredients(attributes, bundle, named_directories)
         return built._replace(ingredients=ingredients)
 
     def is_current(self) -> bool:
         return self.inputs == hidden_inputs(self.functions)
+
+
+def _as_loaded(file: Snapshot, store: TrustStore) -> bytes:
+    """The file's content, or nothing if OpenSSL did not take it."""
+    if not file.is_sound_file:
+        return b""
+    content = file.read()
+    if content not in store.texts:
+        return b""
+    return content
 
 
 def attributes_of(context: ssl.SSLContext) -> dict[str, object]:
@@ -72,22 +83,48 @@ def _attribute_names(cls: type) -> list[str]:
 
 
 def names_in(cls: type, is_wanted: Callable[[object], bool]) -> list[str]:
-    return [name for name in dir(cls) if name[:2] != "__" and is_wanted(getattr(cls, name))]
+    """The names of the members that `is_wanted` picks, apart from Python's special ones."""
+    ordinary = [name for name in dir(cls) if not name.startswith("__")]
+    return [name for name in ordinary if is_wanted(getattr(cls, name))]
 
 
-def _call_without_loading(factory: Function, context_class: type) -> Any:
-    """Run a copy of a library's factory. Its context stays empty, with no directory look-up."""
+def _call_without_loading(factory: Function, context_class: type[ssl.SSLContext]) -> ssl.SSLContext:
+    """The context that a library's factory makes, with all its settings but with no CAs.
 
-    def new_context(protocol: int) -> object:
+    A factory such as ssl.create_default_context makes a context, sets its options, and loads CAs.
+    We want the options from the library's own code, but must load the CAs ourselves: its load could
+    add a directory look-up, which a cached context must not have.
+
+    Patching `ssl` would reach other threads. So a copy of the function runs, for which SSLContext
+    makes a context whose loaders do nothing until the copy has returned.
+    """
+    until_it_returns = ExitStack()
+
+    def load_nothing(*args: object) -> None:
+        pass
+
+    def new_context(protocol: int) -> ssl.SSLContext:
         context = context_class(protocol)
-        stack.enter_context(temporarily(context, dict.fromkeys(CA_LOADERS, lambda *args: None)))
+        loaders = dict.fromkeys(CA_LOADERS, load_nothing)
+        until_it_returns.enter_context(temporarily(context, loaders))
         return context
 
-    its_ssl = SimpleNamespace(**{**vars(ssl), "SSLContext": new_context})
-    names = {**factory.__globals__, "SSLContext": new_context, "ssl": its_ssl}
-    copy = FunctionType(factory.__code__, names, argdefs=factory.__defaults__)
-    with ExitStack() as stack:
-        return copy(**dict.fromkeys(factory.__kwdefaults__ or ()))  # No file, and no environment.
+    copy = _copy_with_own_context_class(factory, new_context)
+    # Its keywords, such as cafile or trust_env, only choose what to load.
+    keywords = dict.fromkeys(factory.__kwdefaults__ or (), None)
+    with until_it_returns:
+        context: ssl.SSLContext = copy(**keywords)
+    return context
+
+
+def _copy_with_own_context_class(factory: Function, replacement: Function) -> Function:
+    """The same code with its own globals, in which both SSLContext and ssl.SSLContext differ."""
+    its_ssl = SimpleNamespace(**vars(ssl))
+    its_ssl.SSLContext = replacement
+    its_globals = dict(factory.__globals__)
+    its_globals["SSLContext"] = replacement
+    its_globals["ssl"] = its_ssl
+    return FunctionType(factory.__code__, its_globals, argdefs=factory.__defaults__)
 
 
 class CachedTrust(NamedTuple):
@@ -100,7 +137,7 @@ class CachedTrust(NamedTuple):
     ingredients: Ingredients
     loader: Function  # load_verify_locations, as it was when the library would have called it.
 
-    def is_current(self, *paths: object) -> bool:
+    def are_current(self, *paths: object) -> bool:
         """Whether those of its files still hold what it was made from."""
         return are_current({path: file for path, file in self.files.items() if path in paths})
 
@@ -115,11 +152,14 @@ class CachedTrust(NamedTuple):
 
     def load_into(self, context: ssl.SSLContext) -> None:
         """The CAs as they were when the library would have loaded them, whatever changed since."""
-        _, bundle, directories = self.ingredients
+        capath = os.pathsep.join(self.ingredients.directories) or None
         with ExitStack() as stack:
-            cafile = path_to_public(bundle, stack) if bundle else None
-            if cafile or directories:
-                bind(self.loader, context)(cafile, os.pathsep.join(directories) or None)
+            cafile = None
+            if self.ingredients.bundle:
+                cafile = path_to_public(self.ingredients.bundle, stack)
+            if cafile or capath:
+                load = bind(self.loader, context)
+                load(cafile, capath)
 
 
 def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
@@ -132,7 +172,7 @@ def find_trust(settings: TLSSettings, factory: Factory) -> CachedTrust:
     if settings.ca_paths and files[settings.ca_paths[0]].is_directory:  # OpenSSL refuses that.
         raise ContextError("a CA file is a directory")
     cache = _switch.other_clients_cache or default_cache
-    lookup = cache._get(settings, factory, may_repair=False)
+    lookup = cache._get(settings, factory, may_repair=False, may_wait=False)
     if lookup.key is None or lookup.key.hashed_settings != settings.hashed(files):
         raise Uncacheable("its files or settings changed during the load", "That should pass.")
     loader = factory.context_class.load_verify_locations

@@ -16,7 +16,7 @@ from typing import Any, Callable
 from .._diagnostics import counts, events
 from .._errors import ContextError, Uncacheable
 from .._locking import lock, single_flight
-from .._patches import CA_LOADERS, bind, replaced_members
+from .._patches import CA_LOADERS, Function, bind, replaced_members
 from .._tls.settings import Identity
 from .cached import CachedTrust, attributes_of, names_in
 from .seams import left_alone
@@ -47,7 +47,9 @@ class ClientContext:
         vars(context).update(methods, _cachedssl=self)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> object:
-        context, trust = self._context(), self._trust
+        """Every method of the context comes here."""
+        context = self._context()
+        trust = self._trust
         if context is None:  # As in new_client().context.get_ca_certs().
             if trust is None or name in _HANDSHAKES:  # The context took its attributes with it.
                 raise ReferenceError(f"Keep a reference to the SSLContext while calling {name}.")
@@ -64,47 +66,47 @@ class ClientContext:
         return result
 
     def _is_like(self, context: ssl.SSLContext, trust: CachedTrust) -> bool:
-        if (self._alpn, self._identity) != (trust.factory.alpn, trust.settings.identity):
+        """Whether the cached context would make just the handshake that the client's own would."""
+        if self._alpn != trust.factory.alpn or self._identity != trust.settings.identity:
             return False
-        if replaced_members(type(context)).difference(CA_LOADERS):
+        if _is_patched(context):
             return False
-        for name, value in vars(context).copy().items():
-            if type(value) is not _Method and hasattr(type(context), name):
-                return False
         if attributes_of(context) != trust.ingredients.attributes:
             return False
-        # A call through the class, as in SSLContext.set_ciphers(context, ...), has passed us by.
-        stats: Any = _plain(context, "cert_store_stats")()
-        if stats["x509"] or stats["crl"]:
-            return False
-        if _plain(context, "get_ciphers")() != trust.lookup.built.context.get_ciphers():
+        if _was_changed_through_its_class(context, trust.lookup.built.context):
             return False
         # The client's own context would read its directories only now.
-        is_listed_alike = trust.is_current(*trust.ingredients.directories)
+        is_listed_alike = trust.are_current(*trust.ingredients.directories)
         return is_listed_alike and trust.lookup.built.watch.is_current()
 
-    def set_alpn_protocols(self, context: ssl.SSLContext, alpn_protocols: Any) -> bool:
+    def set_alpn_protocols(self, context: ssl.SSLContext, alpn_protocols: object) -> bool:
         trust = self._trust
-        if trust is None or alpn_protocols not in (trust.factory.alpn, list(trust.factory.alpn)):
+        if trust is None:
             return False
-        if self._alpn != trust.factory.alpn:
+        expected = trust.factory.alpn
+        if alpn_protocols not in (expected, list(expected)):
+            return False
+        if self._alpn != expected:
             _plain(context, "set_alpn_protocols")(alpn_protocols)
-            self._alpn = trust.factory.alpn
+            self._alpn = expected
         return True
 
     def load_verify_locations(
-        self, context: ssl.SSLContext, cafile: Any = None, capath: Any = None, cadata: Any = None
+        self,
+        context: ssl.SSLContext,
+        cafile: object = None,
+        capath: object = None,
+        cadata: object = None,
     ) -> bool:
-        find, trust = self._find, self._trust
-        if find is None or not isinstance(cafile, _PATH) or (capath, cadata) != (None, None):
+        find = self._find
+        trust = self._trust
+        if find is None or not isinstance(cafile, _PATH):
+            return False
+        if capath is not None or cadata is not None:
             return False
         path = os.fsdecode(cafile)
         if trust is not None:
-            now = (path,), type(context).load_verify_locations
-            if now != (trust.settings.ca_paths, trust.loader) or not trust.is_current(path):
-                return False
-            events.load_saved(trust.lookup.built.cas.seconds)
-            return True
+            return _skip_if_repeated(context, trust, path)
         try:
             found = find(path)
         except ContextError as error:
@@ -120,52 +122,90 @@ class ClientContext:
         return True
 
     def load_cert_chain(
-        self, context: ssl.SSLContext, certfile: Any, keyfile: Any = None, password: Any = None
+        self,
+        context: ssl.SSLContext,
+        certfile: object,
+        keyfile: object = None,
+        password: object = None,
     ) -> bool:
-        trust, wanted = self._trust, identity_of(certfile, keyfile, password)
+        trust = self._trust
+        wanted = identity_of(certfile, keyfile, password)
         if trust is None or wanted is None or wanted != trust.settings.identity:
             return False
 
         def load_unless_held() -> bool:
             """The client's own copy is for the day that it stops using the cache."""
-            if self._trust is None or not trust.is_current(wanted.cert, wanted.key):
+            if self._trust is None or not trust.are_current(wanted.cert, wanted.key):
                 return False
             if self._identity is None:
                 _plain(context, "load_cert_chain")(certfile, keyfile)
                 self._identity = wanted
-            return trust.is_current(wanted.cert, wanted.key)
+            return trust.are_current(wanted.cert, wanted.key)
 
-        is_unpatched = "load_cert_chain" not in replaced_members(type(context))
-        return is_unpatched and single_flight(self, load_unless_held)
+        if "load_cert_chain" in replaced_members(type(context)):
+            return False
+        return single_flight(self, load_unless_held)
 
     def _stop_using_the_cache(self, context: ssl.SSLContext) -> None:
-        def load() -> CachedTrust | None:
-            with lock:
-                self._find = None
-                trust = self._trust
-            if self._is_loading:  # A wrapper around the loader has called another method.
-                return None
-            self._is_loading = True
-            try:
-                if trust is not None:
-                    trust.load_into(context)
-            except ContextError as error:
-                raise error.__cause__ or OSError(str(error)) from None  # As the ssl module would.
-            finally:
-                self._is_loading = False
-            self._trust = None
-            for name, value in vars(context).copy().items():
-                if type(value) in (_Method, ClientContext):
-                    vars(context).pop(name, None)
-            return trust
+        trust = single_flight(self, functools.partial(self._become_plain, context))
+        if trust is None:
+            return
+        counts.add(loads=1)
+        if trust.lookup.is_hit:  # That load was counted as saved, and is so no longer.
+            counts.add(loads_saved=-1, seconds_saved=-trust.lookup.built.cas.seconds)
+        remedy = "Make one context with those settings, and pass it to each client."
+        left_alone(Uncacheable("a client's context or files changed", remedy), self._owner)
 
-        trust = single_flight(self, load)
-        if trust is not None:
-            counts.add(loads=1)
-            if trust.lookup.is_hit:  # That load was counted as saved, and is so no longer.
-                counts.add(loads_saved=-1, seconds_saved=-trust.lookup.built.cas.seconds)
-            remedy = "Make one context with those settings, and pass it to each client."
-            left_alone(Uncacheable("a client's context or files changed", remedy), self._owner)
+    def _become_plain(self, context: ssl.SSLContext) -> CachedTrust | None:
+        """Give the context its CAs and its own methods. Returns what it has loaded, if anything."""
+        with lock:
+            self._find = None
+            trust = self._trust
+        if self._is_loading:  # A wrapper around the loader has called another method.
+            return None
+        self._is_loading = True
+        try:
+            if trust is not None:
+                trust.load_into(context)
+        except ContextError as error:
+            raise error.__cause__ or OSError(str(error)) from None  # As the ssl module would.
+        finally:
+            self._is_loading = False
+        self._trust = None
+        for name, value in vars(context).copy().items():
+            if type(value) in (_Method, ClientContext):
+                vars(context).pop(name, None)
+        return trust
+
+
+def _is_patched(context: ssl.SSLContext) -> bool:
+    """Whether other code has replaced a member, on its class or on the context itself."""
+    if replaced_members(type(context)).difference(CA_LOADERS):
+        return True
+    for name, value in vars(context).copy().items():
+        if type(value) is not _Method and hasattr(type(context), name):
+            return True
+    return False
+
+
+def _was_changed_through_its_class(context: ssl.SSLContext, cached: ssl.SSLContext) -> bool:
+    """A call such as SSLContext.set_ciphers(context, ...) passes our methods by."""
+    held = _plain(context, "cert_store_stats")()
+    if held["x509"] or held["crl"]:
+        return True
+    return bool(_plain(context, "get_ciphers")() != cached.get_ciphers())
+
+
+def _skip_if_repeated(context: ssl.SSLContext, trust: CachedTrust, path: str) -> bool:
+    """urllib3 loads botocore's bundle again for every connection."""
+    if trust.settings.ca_paths != (path,):
+        return False
+    if trust.loader != type(context).load_verify_locations:  # Other code has wrapped it since.
+        return False
+    if not trust.are_current(path):
+        return False
+    events.load_saved(trust.lookup.built.cas.seconds)
+    return True
 
 
 class _Method(functools.partial):  # type: ignore[type-arg]
@@ -179,7 +219,8 @@ def _method_names(cls: type) -> list[str]:
     return [name for name in names if name != "_set_alpn_protocols"]
 
 
-def _plain(context: ssl.SSLContext, name: str) -> Callable[..., object]:
+def _plain(context: ssl.SSLContext, name: str) -> Function:
+    """The class's own method, past the one that ClientContext has put on the instance."""
     return bind(getattr(type(context), name), context)
 
 
@@ -198,6 +239,10 @@ def _count(trust: CachedTrust) -> None:
 
 def identity_of(cert: object, key: object = None, password: object = None) -> Identity | None:
     """None unless it is just one or two paths."""
-    if isinstance(cert, _PATH) and password is None and (key is None or isinstance(key, _PATH)):
-        return Identity(os.fsdecode(cert), None if key is None else os.fsdecode(key))
+    if not isinstance(cert, _PATH) or password is not None:
+        return None
+    if key is None:
+        return Identity(os.fsdecode(cert))
+    if isinstance(key, _PATH):
+        return Identity(os.fsdecode(cert), os.fsdecode(key))
     return None

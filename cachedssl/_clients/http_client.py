@@ -20,6 +20,7 @@ from . import seams
 from .cached import Factory, find_trust
 from .client_context import context_like, identity_of
 
+# Every name that a known version of _create_https_context uses.
 _VOCABULARY = "ssl _create_default_https_context set_alpn_protocols post_handshake_auth"
 
 
@@ -54,23 +55,29 @@ def _on_init(module: ModuleType, original: Function, self: Any, *args: Any, **kw
             init = seams.require_stock(original, "HTTPSConnection.__init__", "http.client")
             given = seams.by_name(init, args, kwargs)
             identity = identity_of(given.get("cert_file"), given.get("key_file"))
-            sets_alpn = "set_alpn_protocols" in init.__code__.co_names  # From 3.10.
-            alpn = _alpn(self._http_vsn) if sets_alpn else ()
+            alpn: tuple[str, ...] = ()
+            if "set_alpn_protocols" in init.__code__.co_names:  # From Python 3.10.
+                alpn = _alpn(self._http_vsn)
             kwargs["context"] = _context(module, alpn, type(self), identity)
     bind(original, self)(*args, **kwargs)
 
 
 def _may_save_a_load(module: ModuleType) -> bool:
     """Not after a program has turned the checks off in PEP 476's way."""
-    factory = module.ssl._create_default_https_context
-    return _switch.covers_other_clients and factory is not module.ssl._create_unverified_context
+    if not _switch.covers_other_clients:
+        return False
+    return module.ssl._create_default_https_context is not module.ssl._create_unverified_context
 
 
 def _alpn(http_version: int) -> tuple[str, ...]:
-    return ("http/1.1",) if http_version == 11 else ()
+    if http_version == 11:
+        return ("http/1.1",)
+    return ()
 
 
-def _context(module: Any, alpn: tuple[str, ...], owner: type, identity: Identity | None) -> object:
+def _context(
+    module: ModuleType, alpn: tuple[str, ...], owner: type, identity: Identity | None
+) -> ssl.SSLContext | None:
     """None if there is no load to save."""
     settings = TLSSettings(ssl.CERT_REQUIRED, identity=identity).with_system_store()
     if settings.has_nothing_to_save():

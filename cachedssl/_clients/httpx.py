@@ -25,6 +25,7 @@ from . import seams
 from .cached import Factory, find_trust
 from .client_context import context_like, identity_of
 
+# Every name and environment variable that a known version of each function uses.
 _CREATE_SSL_CONTEXT = """
     ssl warnings certifi httpcore2 os environ get SSL_CERT_FILE SSL_CERT_DIR where path isdir
     create_default_context default_ssl_context SSLContext PROTOCOL_TLS_CLIENT check_hostname
@@ -36,7 +37,6 @@ _DEFAULT_SSL_CONTEXT = """
     VERIFY_X509_STRICT get_default_verify_paths path isfile openssl_cafile isdir openssl_capath any
     listdir next filter CA_FILE_CANDIDATES load_verify_locations re fullmatch
 """
-_PARAMETERS = ("self", "verify", "cert", "trust_env", "http1", "http2")
 
 
 def hooks(package: ModuleType) -> list[Hook]:
@@ -61,31 +61,37 @@ def _on_init(package: str, original: Function, self: object, *args: Any, **kwarg
             init = seams.require_stock(original, "__init__", f"{package}._transports.default")
             given = seams.by_name(init, args, kwargs)
             context = _context(package, init, type(self), given)
-            args, kwargs = (), {**given, "verify": context or verify}
+            args = ()
+            kwargs = given
+            if context is not None:
+                kwargs["verify"] = context
     bind(original, self)(*args, **kwargs)
 
 
-def _context(package: str, init: Function, owner: type, given: Mapping[str, object]) -> object:
+def _context(
+    package: str, init: Function, owner: type, given: Mapping[str, object]
+) -> ssl.SSLContext | None:
     """None if there is no load to save."""
     create = _known_factory(package, init)
     its_ssl = import_module("ssl")  # The factory imports it anew at each call.
     functions: tuple[Function, ...] = (seams.default_context_factory(its_ssl), create)
-    verify, cert = given.get("verify", True), given.get("cert")
+    verify = given.get("verify", True)
+    cert = given.get("cert")
     if isinstance(verify, str) and cert:  # httpx ignores it and httpx2 raises, but only for a path.
         raise Uncacheable("verify= is a path, and cert= is given too", "Pass verify= a context.")
     paths = _ca_paths(package, verify, bool(given.get("trust_env", True)))
-    if package == "httpx2":
-        name = "default_ssl_context"
-        own = getattr(import_module("httpcore2"), name, None)
-        own = seams.require_known(own, name, "httpcore2._ssl", _DEFAULT_SSL_CONTEXT)
-        functions = (*functions, own) if paths is not None else (own, *functions)
-    paths = _compiled_in() if paths is None else paths
+    if paths is None:  # httpcore2 then makes the context itself.
+        functions = (_known_httpcore2_factory(), *functions)
+        paths = _compiled_in()
+    elif package == "httpx2":
+        functions = (*functions, _known_httpcore2_factory())
     if not paths:
         events.nothing_to_save()
         return None
     inputs = seams.hidden_inputs(functions)
     factory = Factory(its_ssl.SSLContext, functions, _alpn(package, given), inputs)
-    trust = find_trust(TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert)), factory)
+    settings = TLSSettings(ssl.CERT_REQUIRED, paths, identity=_identity(cert))
+    trust = find_trust(settings, factory)
     if isinstance(verify, str):
         _warn_as_httpx_would(create)
     return context_like(trust, owner)
@@ -93,12 +99,29 @@ def _context(package: str, init: Function, owner: type, given: Mapping[str, obje
 
 def _known_factory(package: str, init: Function) -> Function:
     name = "create_ssl_context"
-    found = global_of(init, name) if name in init.__code__.co_names else None
+    found = None
+    if name in init.__code__.co_names:
+        found = global_of(init, name)
     create = seams.require_known(found, name, f"{package}._config", _CREATE_SSL_CONTEXT)
-    shape = seams.parameters(init)[:6], (init.__defaults__ or ())[:3], seams.parameters(create)
-    if shape != (_PARAMETERS, (True, None, True), _PARAMETERS[1:4]):
+    if not _has_known_parameters(init, create):
         raise seams.unexpected(f"{package}'s transport")
     return create
+
+
+def _has_known_parameters(init: Function, create: Function) -> bool:
+    """We read these arguments by name, and assume these defaults."""
+    if seams.parameters(init)[:6] != ("self", "verify", "cert", "trust_env", "http1", "http2"):
+        return False
+    defaults = init.__defaults__ or ()
+    if defaults[:3] != (True, None, True):  # Of verify, cert and trust_env.
+        return False
+    return seams.parameters(create) == ("verify", "cert", "trust_env")
+
+
+def _known_httpcore2_factory() -> Function:
+    name = "default_ssl_context"
+    found = getattr(import_module("httpcore2"), name, None)
+    return seams.require_known(found, name, "httpcore2._ssl", _DEFAULT_SSL_CONTEXT)
 
 
 def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...] | None:
@@ -106,14 +129,19 @@ def _ca_paths(package: str, verify: object, trust_env: bool) -> tuple[str, ...] 
 
     A directory alone costs no load, and so counts as nothing.
     """
-    environ = os.environ if trust_env else {}
     if isinstance(verify, str):
-        return () if os.path.isdir(verify) else (verify,)
-    if path := environ.get("SSL_CERT_FILE"):
-        return (path,)
-    if environ.get("SSL_CERT_DIR"):
-        return ()
-    return None if package == "httpx2" else (os.fsdecode(import_module("certifi").where()),)
+        if os.path.isdir(verify):
+            return ()
+        return (verify,)
+    if trust_env:
+        path = os.environ.get("SSL_CERT_FILE")
+        if path:
+            return (path,)
+        if os.environ.get("SSL_CERT_DIR"):
+            return ()
+    if package == "httpx2":
+        return None
+    return (os.fsdecode(import_module("certifi").where()),)
 
 
 def _compiled_in() -> tuple[str, ...]:
@@ -136,7 +164,9 @@ def _alpn(package: str, given: Mapping[str, object]) -> tuple[str, ...]:
         return ("http/1.1",)
     if package == "httpx":
         return ("http/1.1", "h2")
-    return ("h2", "http/1.1") if given.get("http1", True) else ("h2",)
+    if given.get("http1", True):
+        return ("h2", "http/1.1")
+    return ("h2",)
 
 
 def _identity(cert: object) -> Identity | None:
@@ -151,5 +181,11 @@ def _warn_as_httpx_would(create: Function) -> None:
     registry = create.__globals__.setdefault("__warningregistry__", {})
     for text in code.co_consts:
         if str(text).startswith("`verify=<str>` is deprecated"):
-            place = (code.co_filename, code.co_firstlineno, create.__globals__["__name__"])
-            warnings.warn_explicit(text, DeprecationWarning, *place, registry)
+            warnings.warn_explicit(
+                text,
+                DeprecationWarning,
+                filename=code.co_filename,
+                lineno=code.co_firstlineno,
+                module=create.__globals__["__name__"],
+                registry=registry,
+            )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from contextlib import contextmanager
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, Iterable, Iterator
 
 from .._diagnostics import events
@@ -33,11 +33,19 @@ def require_known(found: object, name: str, module: str, vocabulary: str) -> Fun
     A version that reads something new could depend on it, and that would not be in the key.
     """
     function = require_stock(found, name, module)
-    code = function.__code__
-    variables = [each for each in code.co_consts if re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(each))]
-    if not {*code.co_names, *variables}.issubset(vocabulary.split()):
+    if not _words_of(function).issubset(vocabulary.split()):
         raise unexpected(f"{module}'s {name}")
     return function
+
+
+def _words_of(function: Function) -> set[str]:
+    """The names that it uses, and each of its strings that looks like an environment variable."""
+    code = function.__code__
+    words = set(code.co_names)
+    for constant in code.co_consts:
+        if re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(constant)):
+            words.add(constant)
+    return words
 
 
 def require_standard(context_class: type) -> None:
@@ -45,7 +53,7 @@ def require_standard(context_class: type) -> None:
         raise replaced_by(context_class)
 
 
-def default_context_factory(ssl: Any) -> Function:
+def default_context_factory(ssl: ModuleType) -> Function:
     """`ssl` is the module that the library uses, which may be a later copy than ours."""
     require_standard(ssl.SSLContext)
     return require_stock(ssl.create_default_context, "create_default_context", "ssl")
@@ -58,25 +66,36 @@ def parameters(function: Function) -> tuple[str, ...]:
 
 def by_name(function: Function, args: Iterable[object], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a call of a method, apart from `self`. Defaults are left out."""
-    return {**dict(zip(parameters(function)[1:], args)), **kwargs}
+    given = dict(zip(parameters(function)[1:], args))
+    given.update(kwargs)
+    return given
 
 
 def hidden_inputs(functions: tuple[Function, ...]) -> tuple[object, ...]:
     """Everything but arguments and files that can shape the context which `functions` make."""
     key_log = os.environ.get("SSLKEYLOGFILE")
-    inputs: list[object] = [key_log and os.path.abspath(key_log)]
-    inputs += [os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")]
+    if key_log:
+        key_log = os.path.abspath(key_log)
+    inputs: list[object] = [
+        key_log,
+        os.environ.get("SSL_CERT_FILE"),
+        os.environ.get("SSL_CERT_DIR"),
+    ]
     for function in functions:
         inputs.append(function.__defaults__)
         for name in function.__code__.co_names:
             value = global_of(function, name)
-            inputs.append(tuple(value) if isinstance(value, list) else value)
+            if isinstance(value, list):  # A key has to be hashable, and a list may change.
+                value = tuple(value)
+            inputs.append(value)
     return tuple(inputs)
 
 
 def left_alone(error: ContextError, source: type | str) -> None:
     """If its files do not load, the library will raise its own error, or ask for a password."""
-    events.not_cached(error if isinstance(error, Uncacheable) else does_not_load(), source)
+    if not isinstance(error, Uncacheable):
+        error = does_not_load()
+    events.not_cached(error, source)
 
 
 @contextmanager

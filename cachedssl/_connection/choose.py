@@ -1,6 +1,8 @@
 """Which context does this connection get?
 
-When `connect` starts, every TLS argument is an attribute of the connection, whoever set it.
+When `connect` starts, every TLS argument is an attribute of the connection, whoever set it. The
+connection gets one of three contexts: a cached one, one that is built for it alone, or the one that
+its owner supplied. Where none of them is known to be right, ContextError leaves it to stock.
 """
 
 from __future__ import annotations
@@ -9,7 +11,7 @@ import _ssl
 import functools
 import os
 import ssl
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import urllib3
 
@@ -60,10 +62,16 @@ def choose(conn: HTTPSConnection, info: ConnectionInfo) -> ConnectOverrides:
         overrides = chooser.for_request(request)
     else:
         overrides = chooser.for_arguments()
-    has_nothing_to_save = overrides.built is not None and overrides.lookup is None
-    if request is None and not (has_nothing_to_save or frozen.is_ours(conn.ssl_context)):
-        events.not_isolated(original_class(conn), _compat.origin_host(conn))
+    if request is None:
+        _report_missing_isolation(conn, overrides)
     return overrides
+
+
+def _report_missing_isolation(conn: HTTPSConnection, overrides: ConnectOverrides) -> None:
+    """With no request there is no tag, so the connection stays in use after its files change."""
+    has_nothing_to_save = overrides.built is not None and overrides.lookup is None
+    if not has_nothing_to_save and not frozen.is_from_cachedssl(conn.ssl_context):
+        events.not_isolated(original_class(conn), _compat.origin_host(conn))
 
 
 class _Chooser:
@@ -71,8 +79,9 @@ class _Chooser:
         self._conn = conn
         self._cache = cache
         self._environment = stock_environment()
-        self._may_repair = False
         self._request: RequestTLS | None = None
+        # If so, we repair a file or wait for it. If not, a bad file is left to stock.
+        self._answers_for_files = False
 
     def for_request(self, request: RequestTLS) -> ConnectOverrides:
         """The connection has just what a request's `verify` and `cert` gave it."""
@@ -120,14 +129,15 @@ class _Chooser:
         if request.required_option and not issubclass(context_class, _ssl._SSLContext):
             raise replaced_by(context_class)
         self._request = request
-        self._may_repair = bool(request.required_option) or self._environment.is_standard
+        self._answers_for_files = request.answers_for_its_files(self._environment)
 
     def _for_proxy(self, origin: TLSSettings) -> StandIn:
         """An HTTPS proxy is checked against the same CAs, and gets no identity or configure=."""
         config = self._conn.proxy_config
         if config is not None and config.ssl_context is not None:
             return stand_ins.for_owner(config.ssl_context)
-        stand_in = self._load(origin._replace(identity=None, configure=None), config).origin
+        settings = origin._replace(identity=None, configure=None)
+        stand_in = self._load(settings, config).origin
         if _compat.URLLIB3_1 and origin.verify_mode != ssl.CERT_NONE:
             return stand_ins.checking_name(stand_in, self._conn.host)
         return stand_in
@@ -135,45 +145,59 @@ class _Chooser:
     def _load(
         self, settings: TLSSettings, owner: object, copy: Copy | None = None
     ) -> ConnectOverrides:
+        """A context that holds `settings`. `owner` is the connection, or else its ProxyConfig."""
         builder = builder_for(self._environment, settings.verify_mode, owner)
         if copy is not None:
             builder = builder._replace(template=copy.template)
-        lookup = None
-        environment: TLSEnvironment | None = self._environment
         try:
             require_safe_to_cache(builder.context_class)
             if copy is None:
                 settings = settings.with_system_store(self._environment.has_system_store)
-            if settings.has_nothing_to_save():  # OpenSSL's own look-up reads just the CA it needs.
-                require_readable(settings, _files_for_one_user(settings))
-                require_unpatched(builder.context_class)
-                built = self._build_for_this_connection(builder, settings)
-            else:
-                lookup = self._cache._get(settings, builder, self._may_repair)
-                built = lookup.built
+            if not settings.has_nothing_to_save():
+                return self._from_cache(builder, settings)
+            # The CAs are in a directory, where OpenSSL's own look-up reads just the one it needs.
+            require_readable(settings, _files_for_one_user(settings))
+            require_unpatched(builder.context_class)
+            return self._for_this_connection(builder, settings)
         except SingleUseOnly as reason:
             if self._request is None or not self._would_stock_lose_something(self._request):
                 raise
-            built = self._build_for_this_connection(builder, settings)
-            environment = None
+            overrides = self._for_this_connection(builder, settings)
             host = _compat.origin_host(self._conn)
             events.not_cached(reason, self._request.adapter_class, host)
-        stand_in = stand_ins.for_loaded(built.context, self._conn)
-        return ConnectOverrides(environment, stand_in, built, lookup)
+            return overrides._replace(environment=None)
 
-    def _build_for_this_connection(
+    def _from_cache(self, builder: Urllib3Builder, settings: TLSSettings) -> ConnectOverrides:
+        lookup = self._cache._get(
+            settings,
+            builder,
+            may_repair=self._answers_for_files,
+            may_wait=self._answers_for_files,
+        )
+        stand_in = stand_ins.for_loaded(lookup.built.context, self._conn)
+        return ConnectOverrides(self._environment, stand_in, lookup.built, lookup)
+
+    def _for_this_connection(
         self, builder: Urllib3Builder, settings: TLSSettings
-    ) -> BuiltContext:
+    ) -> ConnectOverrides:
         build = functools.partial(builder.build_uncached, settings, may_look_up=True)
-        return self._cache._build_patiently(build) if self._may_repair else build()
+        if self._answers_for_files:
+            built = self._cache._build_patiently(build)
+        else:
+            built = build()
+        stand_in = stand_ins.for_loaded(built.context, self._conn)
+        return ConnectOverrides(self._environment, stand_ins.like_a_frozen_one(stand_in), built)
 
     def _would_stock_lose_something(self, request: RequestTLS) -> bool:
-        """If so, we still build a context that cannot be shared, for this connection alone."""
+        """If so, we still build a context that cannot be cached, for this connection alone."""
         if request.required_option:
             return True
-        if request.preloaded and len(request.settings.ca_paths) > 1:  # `ca_certs` names only one.
+        ca_paths = request.settings.ca_paths
+        if request.preloaded and len(ca_paths) > 1:  # `ca_certs` names only one.
             return True
-        return self._may_repair and any(map(needs_repair, map(snapshot, request.settings.ca_paths)))
+        if not self._answers_for_files:
+            return False
+        return any(needs_repair(snapshot(path)) for path in ca_paths)
 
 
 def _require_known(conn: HTTPSConnection) -> None:
@@ -187,7 +211,8 @@ def _require_known(conn: HTTPSConnection) -> None:
     for argument in _compat.REQUEST_ARGUMENTS:
         if not hasattr(conn, argument):
             raise Uncacheable(f"the connection has no {argument}", _errors.USE_CONFIGURE)
-    if name := _compat.unknown_setting(conn):
+    name = _compat.unknown_setting(conn)
+    if name:
         raise Uncacheable(f"the connection has an unknown setting, {name}", _errors.USE_CONFIGURE)
     if isinstance(conn.cert_file, ClientCert):  # requests 2.32 and later put it on the pool.
         reason = "the adapter has its own cert_verify or send"
@@ -195,11 +220,32 @@ def _require_known(conn: HTTPSConnection) -> None:
 
 
 def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSettings:
-    """The connection's TLS arguments as a part of the cache key.
+    """What the connection's own TLS arguments ask for."""
+    arguments = _immutable_arguments(conn)
+    settings = TLSSettings(
+        _compat.verify_mode_of(arguments["cert_reqs"]),
+        identity=_identity_in(arguments),
+        versions=tuple(map(arguments.get, _compat.VERSION_ARGUMENTS)),
+    )
+    file = arguments["ca_certs"]
+    directory = arguments["ca_cert_dir"]
+    data = arguments["ca_cert_data"]
+    if not any((file, directory, data)):
+        return settings
+    if data is not None and not environment.is_standard:
+        raise Uncacheable("only the ssl module's ca_cert_data is cached", "Name a CA file.")
+    paths = []
+    if file is not None:
+        _require_kind(file, is_directory=False)
+        paths.append(file)
+    if directory is not None:
+        _require_kind(directory, is_directory=True)
+        paths.append(directory)
+    return settings._replace(ca_paths=tuple(paths), ca_data=data)
 
-    Only values that cannot change are taken. A callback for the password, for example, could give
-    another answer next time.
-    """
+
+def _immutable_arguments(conn: HTTPSConnection) -> dict[str, Any]:
+    """They go into the cache key. A password callback could give another answer next time."""
     arguments = _compat.tls_arguments(conn)
     del arguments["ssl_context"]
     for name, value in arguments.items():
@@ -207,28 +253,30 @@ def _read_settings(conn: HTTPSConnection, environment: TLSEnvironment) -> TLSSet
             arguments[name] = os.fsdecode(value)
         elif not isinstance(value, (str, bytes, int, type(None))):
             raise Uncacheable(f"{name} is a {type(value).__name__}", "Pass text or bytes instead.")
-    versions = tuple(map(arguments.get, _compat.VERSION_ARGUMENTS))
-    settings = TLSSettings(_compat.verify_mode_of(arguments["cert_reqs"]), versions=versions)
-    if arguments["cert_file"]:
-        password = arguments["key_password"]
-        password = password.encode() if isinstance(password, str) else password
-        identity = Identity(arguments["cert_file"], arguments["key_file"], password)
-        settings = settings._replace(identity=identity)
-    file, directory, data = (arguments[name] for name in _compat.CA_ARGUMENTS)
-    if not any((file, directory, data)):
-        return settings
-    if data is not None and not environment.is_standard:
-        raise Uncacheable("only the ssl module's ca_cert_data is cached", "Name a CA file.")
-    # OpenSSL refuses a directory as `ca_certs`, and finds nothing in a file as `ca_cert_dir`. We
-    # load a path as whatever it is, so without this check either mistake would gain trust.
-    for path, is_directory in ((file, False), (directory, True)):
-        if path is not None and snapshot(path).is_directory != is_directory:
-            raise ContextError("a CA file is named as a directory, or the other way round")
-    paths = tuple(path for path in (file, directory) if path is not None)
-    return settings._replace(ca_paths=paths, ca_data=data)
+    return arguments
+
+
+def _identity_in(arguments: dict[str, Any]) -> Identity | None:
+    if not arguments["cert_file"]:
+        return None
+    password = arguments["key_password"]
+    if isinstance(password, str):
+        password = password.encode()
+    return Identity(arguments["cert_file"], arguments["key_file"], password)
+
+
+def _require_kind(path: str, is_directory: bool) -> None:
+    """OpenSSL refuses a directory as `ca_certs`, and finds nothing in a file as `ca_cert_dir`.
+
+    We load a path as whatever it is, so without this check either mistake would gain trust.
+    """
+    if snapshot(path).is_directory != is_directory:
+        raise ContextError("a CA file is named as a directory, or the other way round")
 
 
 class Urllib3Builder(NamedTuple):
+    """Makes contexts with urllib3's own function. It is the cache's Builder for requests."""
+
     environment: TLSEnvironment
     check_hostname: bool
     template: Template | None = None  # For a copy of requests' global context.
@@ -242,7 +290,7 @@ class Urllib3Builder(NamedTuple):
     def build(self, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
         context = self._new_context(settings)
         frozen.record_writes(context, self.environment.alpn)
-        built = fill(TrustStore(context), settings, files, may_repair)
+        built = fill(TrustStore(context, is_for_cache=True), settings, files, may_repair)
         context.check_hostname = self.check_hostname
         frozen.freeze(context, settings.hashed(files))
         return built
@@ -256,11 +304,11 @@ class Urllib3Builder(NamedTuple):
         """A context for one user alone. Only one for a single connection `may_look_up` CAs."""
         context = self._new_context(settings)
         context.set_alpn_protocols(self.environment.alpn)
-        store = TrustStore(context, may_look_up)
+        store = TrustStore(context, may_look_up=may_look_up)
         built = fill(store, settings, _files_for_one_user(settings), may_repair=True)
         context.check_hostname = self.check_hostname
-        is_light = may_look_up and settings.has_nothing_to_save()
-        events.cas_loaded(built.cas, is_made=settings.has_cas and not is_light)
+        has_loaded_no_bundle = may_look_up and settings.has_nothing_to_save()
+        events.cas_loaded(built.cas, is_made=settings.has_cas and not has_loaded_no_bundle)
         return built
 
     def _new_context(self, settings: TLSSettings) -> ssl.SSLContext:
@@ -273,11 +321,13 @@ class Urllib3Builder(NamedTuple):
             raise Uncacheable(reason, "Check the TLS versions and ciphers.") from error
         except OSError as error:
             raise_unless_about_a_file(error)
-            raise Uncacheable("SSLKEYLOGFILE cannot be written", "Correct or unset it.") from error
+            raise Uncacheable(
+                "SSLKEYLOGFILE cannot be written", "Name a file that can be written, or unset it."
+            ) from error
 
 
 def _files_for_one_user(settings: TLSSettings) -> Files:
-    """OpenSSL itself loads the system store into a context that is not shared."""
+    """OpenSSL itself loads the system store into a context that is not cached."""
     return settings._replace(system_store=()).snapshots()
 
 
@@ -295,7 +345,8 @@ def builder_for(environment: TLSEnvironment, verify_mode: int, owner: object) ->
 def stock_environment() -> TLSEnvironment:
     """How urllib3 makes a context now. Raises if it does so in a way that we do not know."""
     environment = _compat.current_environment()
-    if unsupported := _compat.why_unsupported():
+    unsupported = _compat.why_unsupported()
+    if unsupported is not None:
         raise unsupported
     if not environment.has_stock_functions:
         reason = "another library has replaced urllib3's TLS functions"
@@ -304,7 +355,7 @@ def stock_environment() -> TLSEnvironment:
 
 
 def require_safe_to_cache(context_class: type) -> None:
-    """Raise unless this class of contexts is known to be safe to share.
+    """Raise unless this class of contexts is known to be safe for many threads to use.
 
     truststore's, for one, turns its own checks off during each handshake, and can stay so if two
     threads use it at once.

@@ -1,8 +1,24 @@
-"""Runs urllib3's `connect` with the chosen context, or leaves it to stock and says why."""
+"""Runs urllib3's `connect` with the chosen context, or leaves it to stock and says why.
+
+There are three ways, depending on which `connect` is next in line:
+
+1. It is urllib3's own. `_connect_with_our_context` chooses a context, and calls it.
+2. It is another library's patch. `_let_patch_decide` calls that with no context of ours.
+3. It is a patch, but the request has an option that only our context holds, such as `extra_ca`.
+   `_choose_inside_patch` calls the patch, and chooses once that has reached urllib3's `connect`.
+
+One call can come through here twice: from an adapter's subclass of the connection, and then from
+install()'s hook beneath it, perhaps with a patch in between. Only one of the two may decide.
+
+- `info.is_decided` tells the inner one that the outer one has decided, so it passes the call on.
+- `info.decision_count` goes up with each decision. The outer one compares it before and after the
+  call, to learn whether the inner one has decided. It is no flag, since a connection can reconnect.
+"""
 
 from __future__ import annotations
 
 import copyreg
+import ssl
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Callable, Iterator, SupportsIndex
 
@@ -50,35 +66,36 @@ class MustReachOurs(_AnyConnection):
 
     def connect(self) -> None:
         info = self._cachedssl
-        count = info.decision_count
+        decisions_before = info.decision_count
         super().connect()
-        if info.required_option and info.decision_count == count:
+        if info.required_option and info.decision_count == decisions_before:
             self.close()
             reason = f"{original_class(self).__module__} has its own way to connect"
             raise urllib3.exceptions.SSLError(cannot_apply(info.required_option, reason))
 
 
 def connect(conn: HTTPSConnection, next_connect: Connect, cache: ContextCache) -> None:
-    """Connect in one of three ways, depending on what `next_connect` is.
-
-    If it is urllib3's own, it runs with the context that we choose. If another library has patched
-    it, the patch decides, unless that would lose one of the request's options.
-    """
+    """Where both our subclass and install()'s hook come in. An adapter's cache beats `cache`."""
     info = info_of(conn)
     if info is NO_INFO:
         info = attach_new_info(conn)
     if info.is_decided:
         next_connect()
         return
-    info.environment, info.fallback_cache = None, cache
+    info.environment = None
+    info.fallback_cache = cache
     counts.add(connections=1)
+
+    def ours() -> None:
+        _connect_in_one_of_three_ways(conn, info, next_connect)
+
     try:
         if _would_give_away_its_identity(conn):
             from . import global_context
 
-            global_context.connect(conn, info, lambda: _run(conn, info, next_connect), next_connect)
+            global_context.connect(conn, info, ours, next_connect)
         else:
-            _run(conn, info, next_connect)
+            ours()
         if info.request is not None:
             info.request.options.cache._tables.note_working(info.request.files)
     except ContextError as error:
@@ -98,23 +115,29 @@ def _would_give_away_its_identity(conn: HTTPSConnection) -> bool:
     return bool(arguments["cert_file"]) and arguments["ssl_context"] is context
 
 
-def _run(conn: HTTPSConnection, info: ConnectionInfo, next_connect: Connect) -> None:
+def _connect_in_one_of_three_ways(
+    conn: HTTPSConnection, info: ConnectionInfo, next_connect: Connect
+) -> None:
     if is_stock(next_connect, "urllib3.connection"):
-        _connect_directly(conn, info, next_connect)
-    elif info.required_option:
-        _override_patch(conn, info, next_connect)
+        _connect_with_our_context(conn, info, next_connect)
+    elif info.required_option is None:
+        _let_patch_decide(conn, info, next_connect)
     else:
-        _leave_to_patch(conn, info, next_connect)
+        _choose_inside_patch(conn, info, next_connect)
 
 
-def _connect_directly(conn: HTTPSConnection, info: ConnectionInfo, stock_connect: Connect) -> None:
+def _connect_with_our_context(
+    conn: HTTPSConnection, info: ConnectionInfo, stock_connect: Connect
+) -> None:
+    """If cachedssl has no context for this connection, urllib3 makes its own, as on stock."""
     info.decision_count += 1
     with temporarily(info, {"is_decided": True}):
         try:
             with _chosen_context(conn, info):
-                return stock_connect()
+                stock_connect()
+            return
         except ContextError as error:
-            _allow_or_raise(conn, info, error)
+            _raise_unless_stock_may_connect(conn, info, error)
         _refuse_to_prompt(info)
         try:
             stock_connect()
@@ -122,49 +145,55 @@ def _connect_directly(conn: HTTPSConnection, info: ConnectionInfo, stock_connect
             _after_stock_connect(conn, info)
 
 
-def _leave_to_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Connect) -> None:
-    """Run another library's `connect` without a context of ours.
+def _let_patch_decide(
+    conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Connect
+) -> None:
+    """The patch may change the TLS arguments, so a context chosen now could hold the wrong trust.
 
-    The patch may change the TLS arguments after we have read them, so a context that we chose now
-    could hold the wrong trust. If install()'s hook lies beneath the patch, it still gets to choose.
-    If it does not, the load is reported as uncached, and the connection is not reused if a file
-    changed meanwhile.
+    If install()'s hook lies beneath the patch, it still gets to choose. If it does not, urllib3
+    loads for itself, and that is reported.
     """
-    count = info.decision_count
+    decisions_before = info.decision_count
     _refuse_to_prompt(info)
     try:
         patched_connect()
     finally:
-        if info.decision_count == count:
+        if info.decision_count == decisions_before:  # No hook of ours was beneath the patch.
             info.decision_count += 1
-            _allow_or_raise(conn, info, Uncacheable(_PATCHED))
+            _report_bypass(conn, info, Uncacheable(_PATCHED))
             _after_stock_connect(conn, info)
 
 
-def _override_patch(conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Connect) -> None:
-    """The request has an option that stock would lose, so the patch cannot be left alone.
+def _choose_inside_patch(
+    conn: HTTPSConnection, info: ConnectionInfo, patched_connect: Connect
+) -> None:
+    """The request gets our context, or raises: without it, the request would lose its option.
 
-    The patch runs with no `ssl_context`, as on stock, and may make its own. We choose once it has
-    called urllib3's `connect`, whose first step is to open the socket.
+    The patch runs with no `ssl_context`, as on stock, and may make its own. The first step of
+    urllib3's `connect` is to open the socket with `_new_conn`. By then the patch has set what it
+    wants, and urllib3 has not yet read `ssl_context`. So that is where we choose.
     """
-    count, open_socket = info.decision_count, conn._new_conn
+    decisions_before = info.decision_count
+    open_socket = conn._new_conn
+    until_connected = ExitStack()
 
     def choose_and_open_socket() -> object:
-        if not info.is_decided:  # If it is, install()'s hook has chosen.
-            if not _compat.is_called_by_stock_connect():
-                raise Uncacheable(_PATCHED)
-            info.decision_count += 1
-            stack.enter_context(_chosen_context(conn, info))
+        if info.is_decided:  # install()'s hook lies beneath the patch, and has chosen.
+            return open_socket()
+        if not _compat.is_called_by_stock_connect():
+            raise Uncacheable(_PATCHED)
+        info.decision_count += 1
+        until_connected.enter_context(_chosen_context(conn, info))
         return open_socket()
 
     try:
-        with temporarily(conn, {"_new_conn": choose_and_open_socket}), ExitStack() as stack:
+        with temporarily(conn, {"_new_conn": choose_and_open_socket}), until_connected:
             patched_connect()
-        if info.decision_count == count:
+        if info.decision_count == decisions_before:  # The patch has connected in a way of its own.
             raise Uncacheable(_PATCHED)
     except ContextError as error:
         _compat.close_socket(conn)
-        _allow_or_raise(conn, info, error)
+        _raise_unless_stock_may_connect(conn, info, error)
         raise
 
 
@@ -187,13 +216,7 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo) -> Iterator[Non
             arguments = _compat.tls_arguments(conn)
             yield  # A subclass's methods run here too.
             if overrides.built is not None:
-                # A subclass can change a TLS argument while it opens its socket, and our context
-                # would lack that change. It can also make the TLS socket from a context of its
-                # own, which would lack the request's options.
-                context = overrides.built.context
-                is_lost = info.required_option and not _compat.was_wrapped_by(conn, context)
-                if is_lost or _compat.tls_arguments(conn) != arguments:
-                    raise SharedContextError("connect")
+                _require_used_as_chosen(conn, info, overrides.built.context, arguments)
     except SharedContextError as error:
         if overrides.built is None:  # The owner's context is one from get_context.
             raise
@@ -202,6 +225,20 @@ def _chosen_context(conn: HTTPSConnection, info: ConnectionInfo) -> Iterator[Non
     finally:
         _count_saved_load(conn, info, overrides.lookup)
     _tag(conn, info, overrides)
+
+
+def _require_used_as_chosen(
+    conn: HTTPSConnection,
+    info: ConnectionInfo,
+    context: ssl.SSLContext,
+    arguments: dict[str, object],
+) -> None:
+    # A subclass can make the TLS socket from a context of its own, which lacks the options.
+    if info.required_option and not _compat.was_wrapped_by(conn, context):
+        raise SharedContextError("connect")
+    # It can also change a TLS argument while it opens its socket, after our context was chosen.
+    if _compat.tls_arguments(conn) != arguments:
+        raise SharedContextError("connect")
 
 
 def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverrides) -> None:
@@ -214,26 +251,28 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     if request is None:
         return
     if overrides.lookup is None or info.global_copy is not None:  # No key has just its settings.
-        _untag_if_files_changed(info)
-    elif overrides.lookup.key is None:
+        _untag_unless_files_stayed_current(info)
+    elif overrides.lookup.key is None:  # Its files changed during the load.
         info.tag = request.tag.unmatchable()
     else:  # A request's settings never name the system store.
-        content = overrides.lookup.key.hashed_settings._replace(system_store=())
-        info.tag = request.tag._replace(hashed_settings=content)
+        loaded = overrides.lookup.key.hashed_settings._replace(system_store=())
+        info.tag = request.tag._replace(hashed_settings=loaded)
     if overrides.built is not None:
         info.client_chain = overrides.built.client_chain
         info.watch = overrides.built.watch
     info.environment = overrides.environment
 
 
-def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextError) -> None:
+def _raise_unless_stock_may_connect(
+    conn: HTTPSConnection, info: ConnectionInfo, error: ContextError
+) -> None:
     """Return if the connection may be left to stock, which then raises its own errors.
 
     It may not if the request has an option: stock would connect without it.
     """
-    if not isinstance(error, Uncacheable):
-        is_standard = _compat.current_environment().is_standard
-        if info.request_as_asked(conn) and (info.required_option or is_standard):
+    if not isinstance(error, Uncacheable):  # A file does not load.
+        request = info.request_as_asked(conn)
+        if request is not None and request.answers_for_its_files(_compat.current_environment()):
             raise error  # Our message is better than stock's, and the verdict is the same.
         error = does_not_load()
     if info.required_option:
@@ -245,49 +284,60 @@ def _allow_or_raise(conn: HTTPSConnection, info: ConnectionInfo, error: ContextE
 
 def _refuse_to_prompt(info: ConnectionInfo) -> None:
     """For an encrypted key, stock would wait for a password on the terminal."""
-    if info.request and (identity := info.request.settings.identity):
-        file = snapshot(str(identity.key or identity.cert))
-        if not file.problem:
-            refuse_if_encrypted(file)
+    if info.request is None or info.request.settings.identity is None:
+        return
+    file = snapshot(info.request.settings.identity.key_path())
+    if file.problem is None:
+        refuse_if_encrypted(file)
 
 
 def _after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
     if _stock_loads_cas(conn):
         counts.add(loads=1)
-    _untag_if_files_changed(info)
+    _untag_unless_files_stayed_current(info)
 
 
-def _untag_if_files_changed(info: ConnectionInfo) -> None:
+def _untag_unless_files_stayed_current(info: ConnectionInfo) -> None:
     """If a file changed meanwhile, there is no telling which version the connection loaded."""
-    request = info.request
-    if request and any(signature(path) != file.signature for path, file in request.files.items()):
-        info.tag = request.tag.unmatchable()
+    if info.request is None:
+        return
+    for path, file in info.request.files.items():
+        if signature(path) != file.signature:
+            info.tag = info.request.tag.unmatchable()
+            return
 
 
 def _report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncacheable) -> None:
-    source = original_class(conn) if info.request is None else info.request.adapter_class
+    if info.request is None:
+        source = original_class(conn)
+    else:
+        source = info.request.adapter_class
     events.not_cached(reason, source, _compat.origin_host(conn))
 
 
 def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
+    """For a connection that comes back to its pool without having passed `connect` above."""
     if _compat.is_open(_compat.real_connection(conn)):
-        info.decision_count = 1
+        info.decision_count = 1  # So it is reported only once.
         reason = f"{original_class(conn).__module__} has its own way to connect"
         _report_bypass(conn, info, Uncacheable(reason, "A mock needs no cache."))
 
 
 def _count_saved_load(conn: HTTPSConnection, info: ConnectionInfo, lookup: Lookup | None) -> None:
-    would_load = _stock_loads_cas(conn) and not (info.request and info.request.preloaded)
-    if not would_load or lookup is None:
+    if not _stock_loads_cas(conn) or lookup is None:
         return
-    info.load_seconds = lookup.built.cas.seconds
-    if lookup.is_hit or not lookup.built.cas.is_made:
-        events.load_saved(lookup.built.cas.seconds)
+    if info.request is not None and info.request.preloaded:  # Stock has its global context.
+        return
+    cas = lookup.built.cas
+    info.load_seconds = cas.seconds
+    if lookup.is_hit or not cas.is_made:
+        events.load_saved(cas.seconds)
 
 
 def _stock_loads_cas(conn: HTTPSConnection) -> bool:
     """urllib3 loads CAs, by default the system's, only once the connection has a socket."""
+    if not _compat.is_open(conn):
+        return False
     if any(getattr(conn, name, None) for name in _compat.CA_ARGUMENTS):
-        return _compat.is_open(conn)
-    is_default = conn.ssl_context is None and _compat.current_environment().has_system_store
-    return is_default and _compat.is_open(conn)
+        return True
+    return conn.ssl_context is None and _compat.current_environment().has_system_store

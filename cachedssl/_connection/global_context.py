@@ -53,13 +53,17 @@ def connect(conn: HTTPSConnection, info: ConnectionInfo, ours: Connect, stock: C
     if copy.cas.is_never_wider and not has_own_checks and is_accepted_by(copy):
         return
     server = _accepted_certificate(conn, stock)
-    if has_own_checks and server is None:
-        reason = "the server ends a handshake without a client certificate"
-        raise ssl.SSLError(f"cachedssl cannot run the checks of requests' global context: {reason}")
-    if server is None:
+    if server is None:  # The global context could not be asked, so the copy decides alone.
+        if has_own_checks:
+            reason = "the server ends a handshake without a client certificate"
+            message = f"cachedssl cannot run the checks of requests' global context: {reason}"
+            raise ssl.SSLError(message)
         connect_with(Copy(original))
-    elif has_own_checks or not is_accepted_by(Copy(original)):
-        connect_with(Copy(original, server))
+        return
+    # The global context accepts this server, and may by now list a CA that it has looked up.
+    if not has_own_checks and is_accepted_by(Copy(original)):
+        return
+    connect_with(Copy(original, server))  # It accepts that very certificate, and no other.
 
 
 def _has_own_checks(original: ssl.SSLContext) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import ssl
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import _compat
 from .._formats.blocks import contents_of
@@ -16,8 +16,14 @@ from .._tls.settings import TLSSettings
 from .stand_ins import StandIn
 
 _ATTRIBUTES = (
-    *("options", "minimum_version", "maximum_version", "verify_flags", "check_hostname"),
-    *("hostname_checks_common_name", "post_handshake_auth", "keylog_filename"),
+    "options",
+    "minimum_version",
+    "maximum_version",
+    "verify_flags",
+    "check_hostname",
+    "hostname_checks_common_name",
+    "post_handshake_auth",
+    "keylog_filename",
 )
 _PARTIAL_CHAIN = 0x80000  # Python names this flag from 3.10.
 
@@ -27,7 +33,7 @@ class Template(NamedTuple):
 
     context_class: type[ssl.SSLContext]
     protocol: int
-    attributes: tuple[tuple[str, Any], ...]
+    attributes: tuple[tuple[str, object], ...]
     ciphers: str
 
     def new_context(self) -> ssl.SSLContext:
@@ -63,7 +69,8 @@ class Copy(StandIn):
             cas = _cas_of(original)
         else:
             cas = _CAs(pem=ssl.DER_cert_to_PEM_cert(server).encode())
-        vars(self).update(cas=cas, template=_template_of(original, is_pinned=server is not None))
+        template = _template_of(original, is_pinned=server is not None)
+        vars(self).update(cas=cas, template=template)  # A StandIn passes assignments on.
 
     def added_to(self, settings: TLSSettings) -> TLSSettings:
         if self.cas.bundle:
@@ -120,13 +127,17 @@ def _listed_cas(context: ssl.SSLContext, count: int, bundle: Snapshot) -> _CAs:
     if bundle.is_sound_file and native.holds_just(context, contents_of(bundle.peek())):
         return _CAs(bundle.path, is_never_wider=True)
     certificates = context.get_ca_certs(binary_form=True)
-    return _CAs(pem="".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode())
+    pem = "".join(map(ssl.DER_cert_to_PEM_cert, certificates))
+    return _CAs(pem=pem.encode())
 
 
 def _template_of(context: ssl.SSLContext, is_pinned: bool) -> Template | None:
     if not hasattr(context, "get_ciphers"):
         return None
-    attributes = {name: getattr(context, name) for name in _ATTRIBUTES if hasattr(context, name)}
+    attributes = {}
+    for name in _ATTRIBUTES:
+        if hasattr(context, name):
+            attributes[name] = getattr(context, name)
     if is_pinned:  # The global context has checked the chain.
         attributes["verify_flags"] = _PARTIAL_CHAIN
     settings = tuple(attributes.items())

@@ -9,8 +9,8 @@ from .. import _compat
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
 from .._tls.cache import ContextCache, default_cache
-from .._tls.files import Files, are_superseded
-from .._tls.settings import HashedSettings, TLSSettings
+from .._tls.files import Files, were_current_when_last_seen
+from .._tls.settings import HashedSettings, Identity, TLSSettings
 from .._tls.watch import NOTHING, Watch
 
 if TYPE_CHECKING:
@@ -24,13 +24,18 @@ CLIENT_CERT = "\0cachedssl.ClientCert"
 class ConnectionTag(NamedTuple):
     """What a connection was made for. It serves only requests with an equal tag."""
 
-    hashed_settings: HashedSettings
-    generation: object  # Of the cache. A new object makes a tag that equals no other.
+    hashed_settings: HashedSettings  # Whom it trusts, and which identity it has sent.
+    generation: object  # Of the cache, so that cache_clear ends its use.
     connection_class: type  # A mock is not handed a real socket.
     process: int  # Nor is a forked child handed its parent's.
 
     def unmatchable(self) -> ConnectionTag:
+        """A tag that equals no other, for a connection that must not be used again."""
         return self._replace(generation=object())
+
+    def with_identity(self, hashed_identity: Identity) -> ConnectionTag:
+        hashed_settings = self.hashed_settings._replace(identity=hashed_identity)
+        return self._replace(hashed_settings=hashed_settings)
 
 
 class RequestTLS:
@@ -39,14 +44,22 @@ class RequestTLS:
     inputs: object  # All that it was made from, apart from the content of its files.
     adapter_class: type
     options: Options
-    required_option: str | None
+    required_option: str | None  # What it would lose if it were left to stock, such as extra_ca.
     settings: TLSSettings
     files: Files
-    ca_files: Files
-    identity_name: object  # Its `cert`, with no secret. renewal.py knows it by that.
+    ca_files: Files  # The part of `files` that is not the identity.
+    identity_name: Identity | None  # Its `cert`, with no secret. renewal.py knows it by that.
     tag: ConnectionTag
     arguments: dict[str, object]  # What stock's cert_verify would have set on the pool.
     preloaded: object  # requests' global context, where it would have used one.
+
+    def answers_for_its_files(self, environment: TLSEnvironment) -> bool:
+        """Whether a file that does not load is ours to deal with, and not left to stock.
+
+        Under another TLS library, such as pyOpenSSL, we cannot tell what stock would accept. But a
+        request with an option can never be left to stock.
+        """
+        return environment.is_standard or self.required_option is not None
 
 
 class ConnectionInfo:
@@ -62,28 +75,39 @@ class ConnectionInfo:
     client_chain: Sequence[bytes] = ()
     load_seconds: float | None = None  # What a new connection's load takes on stock, if it has one.
     users: WeakSet[object] | None = None  # The Renewals of each pool that has had it.
-    in_urlopen = False
+    in_urlopen = False  # Whether our pool's `urlopen` is there to catch a ContextError.
     global_copy: Copy | None = None  # While it has that in place of requests' global context.
-    # One call of `connect` can pass several of our hooks, and only one of them decides.
+    # One call of `connect` can pass several of our hooks, and just one of them decides on the
+    # context. connect.py explains these two.
     is_decided = False
     decision_count = 0
 
     @property
+    def has_connected(self) -> bool:
+        """Whether it has ever tried to, as far as cachedssl has seen."""
+        return self.decision_count > 0
+
+    @property
     def required_option(self) -> str | None:
-        return None if self.request is None else self.request.required_option
+        if self.request is None:
+            return None
+        return self.request.required_option
 
     def request_as_asked(self, conn: HTTPSConnection) -> RequestTLS | None:
         """The request, provided that `conn` has that request's TLS arguments and no others."""
         if self.request is None:
             return None
-        expected = {**dict.fromkeys(_compat.TLS_ARGUMENTS), **self.request.arguments}
+        expected: dict[str, object] = dict.fromkeys(_compat.TLS_ARGUMENTS, None)
+        expected.update(self.request.arguments)
         if self.global_copy is not None:
             expected["ssl_context"] = self.global_copy
-        return self.request if _compat.tls_arguments(conn) == expected else None
+        if _compat.tls_arguments(conn) != expected:
+            return None
+        return self.request
 
-    def has_stale_cas(self) -> bool:
-        """Whether a CA file that the connection was made from has been replaced."""
-        return self.request is not None and are_superseded(self.request.ca_files)
+    def were_cas_current_when_last_seen(self) -> bool:
+        """False once any request has seen that a CA file of this connection was replaced."""
+        return self.request is None or were_current_when_last_seen(self.request.ca_files)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickles as None: urllib3's errors hold the connection, and a request can hold a key."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import socket
 import ssl
-from typing import Any, Callable
+from typing import Any
 
 from .. import _compat
 from .._compat import HTTPSConnection
@@ -37,21 +37,50 @@ def for_loaded(context: ssl.SSLContext, conn: HTTPSConnection) -> StandIn:
     identity, and making it would change the context for everybody.
     """
     given = _compat.tls_arguments(conn)
-    cas = [given[name] for name in _compat.CA_ARGUMENTS]
-    identity = [given["cert_file"], given["key_file"], given["key_password"]]
-    stand_in = StandIn(context, load_verify_locations=_skip(cas), load_cert_chain=_skip(identity))
-    if frozen.is_ours(context):
-        return stand_in
-    # As a frozen one does, it keeps the ALPN list that configure= set, and ignores common names.
-    return StandIn(stand_in, set_alpn_protocols=lambda _: None, hostname_checks_common_name=False)
+
+    def load_verify_locations(
+        cafile: object = None, capath: object = None, cadata: object = None, /, **keywords: object
+    ) -> None:
+        loaded = {"ca_certs": cafile, "ca_cert_dir": capath, "ca_cert_data": cadata}
+        _require_urllib3s_own_load(loaded, given, keywords)
+
+    def load_cert_chain(
+        certfile: object = None,
+        keyfile: object = None,
+        password: object = None,
+        /,
+        **keywords: object,
+    ) -> None:
+        loaded = {"cert_file": certfile, "key_file": keyfile, "key_password": password}
+        _require_urllib3s_own_load(loaded, given, keywords)
+
+    return StandIn(
+        context, load_verify_locations=load_verify_locations, load_cert_chain=load_cert_chain
+    )
 
 
-def _skip(done: list[object]) -> Callable[..., None]:
-    def load(*args: object, **kwargs: object) -> None:
-        if kwargs or [*args, None, None, None][:3] != done:  # Each loader takes three arguments.
-            raise frozen.SharedContextError("another load")
+def _require_urllib3s_own_load(
+    loaded: dict[str, object], given: dict[str, object], keywords: dict[str, object]
+) -> None:
+    """urllib3 passes the connection's attributes as they are, and by position."""
+    is_as_given = all(value == given[name] for name, value in loaded.items())
+    if keywords or not is_as_given:
+        raise frozen.SharedContextError("another load")
 
-    return load
+
+def like_a_frozen_one(stand_in: StandIn) -> StandIn:
+    """For a context that is not cached.
+
+    It keeps the ALPN list that configure= has set. It also tells urllib3 to ignore a certificate's
+    common name, as urllib3 does with a context of its own.
+    """
+
+    def set_alpn_protocols(protocols: object) -> None:
+        pass
+
+    return StandIn(
+        stand_in, set_alpn_protocols=set_alpn_protocols, hostname_checks_common_name=False
+    )
 
 
 def for_owner(context: ssl.SSLContext) -> StandIn:
@@ -59,9 +88,10 @@ def for_owner(context: ssl.SSLContext) -> StandIn:
 
     A context with methods of its own may do something else on each call, so it is left to stock.
     """
-    if frozen.is_ours(context):
+    if frozen.is_from_cachedssl(context):
         return StandIn(context)
-    if not _compat.is_safe_to_cache(type(context)) or "load_verify_locations" in vars(context):
+    is_known_class = _compat.is_safe_to_cache(type(context))
+    if not is_known_class or "load_verify_locations" in vars(context):
         name = full_name(type(context))
         raise Uncacheable(f"its ssl_context is a {name} with its own behaviour", USE_CONFIGURE)
 

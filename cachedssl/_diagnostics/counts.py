@@ -41,13 +41,16 @@ _waiting: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
 
 def clock() -> float:
     """CPU time. Elapsed time would also count the turns of other threads."""
-    return time.thread_time() if hasattr(time, "thread_time") else time.process_time()
+    if hasattr(time, "thread_time"):
+        return time.thread_time()
+    return time.process_time()
 
 
 def headline(figures: dict[str, float]) -> str:
-    loads, saved, seconds = figures["loads"], figures["loads_saved"], figures["seconds_saved"]
-    estimate = f"an estimated {seconds:.2f} s of CPU"
-    return f"cachedssl: {many(loads, 'CA load')}, {saved:,} saved ({estimate})"
+    loads = many(figures["loads"], "CA load")
+    saved = figures["loads_saved"]
+    seconds = figures["seconds_saved"]
+    return f"cachedssl: {loads}, {saved:,} saved (an estimated {seconds:.2f} s of CPU)"
 
 
 def foreign_tls() -> str:
@@ -59,11 +62,14 @@ def foreign_tls() -> str:
 
 
 def how_to_avoid_repeats() -> str:
-    return "Keep one. --trace-loads finds the line." if foreign_tls() else AVOID_REPEATS
+    if foreign_tls():
+        return "Keep one. --trace-loads finds the line."
+    return AVOID_REPEATS
 
 
 def many(count: float, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def say(write: Callable[..., object], *arguments: object) -> None:

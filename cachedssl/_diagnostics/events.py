@@ -6,10 +6,9 @@ import logging
 import os
 import shlex
 from collections import OrderedDict
-from contextlib import suppress
 
 from .. import _switch
-from .._errors import Uncacheable
+from .._errors import NotShared, Uncacheable
 from .._formats import blocks
 from .._locking import at_fork, lock, remember
 from .._patches import full_name
@@ -37,16 +36,22 @@ class CALoad:
             self.is_repaired = True
             remember(counts.repaired, name, None, counts.MAX_ENTRIES)
             self.warnings.append(f"{name} was repaired in memory. {counts.WHY_REPAIRED}")
-        if line := blocks.first_skipped_line(text):
+        line = blocks.first_skipped_line(text)
+        if line:
             skipped = f"OpenSSL skipped what starts at line {line} of {name}"
             fix = "A certificate must be unindented UTF-8, between its BEGIN and END lines."
             self.warnings.append(f"{skipped}, so a certificate there is not used. {fix}")
 
     def note_directory(self, path: str, entries: tuple[str, ...]) -> None:
-        with suppress(FileNotFoundError, PermissionError):
-            if not entries and any(name.lower().endswith(_SUFFIXES) for name in os.listdir(path)):
-                cause = f"{path} holds certificates but no hash links, so none of them is trusted"
-                self.warnings.append(f"{cause}. Run: openssl rehash {shlex.quote(path)}")
+        if entries:
+            return
+        try:
+            names = os.listdir(path)
+        except (FileNotFoundError, PermissionError):
+            return
+        if any(name.lower().endswith(_SUFFIXES) for name in names):
+            cause = f"{path} holds certificates but no hash links, so none of them is trusted"
+            self.warnings.append(f"{cause}. Run: openssl rehash {shlex.quote(path)}")
 
 
 _logged: OrderedDict[str, None] = OrderedDict()
@@ -103,20 +108,31 @@ def _log_progress() -> None:
     # While it is off, an adapter with options still uses the cache. That is no failed rollback.
     if not (is_verbose or logger.isEnabledFor(logging.INFO)) or _switch.is_disabled():
         return
-    lines, process = [], os.getpid()
+    for line in _progress_to_tell():
+        counts.say(logger.info, "[process %d] %s", os.getpid(), line)
+        if is_verbose:
+            counts.print_progress(line)
+
+
+def _progress_to_tell() -> list[str]:
+    """The options at first, and the headline at the 10th saved load, the 100th and so on."""
+    lines = []
     with lock:
         totals = counts.totals  # A forked child's start again from zero.
-        digits = len(str(totals["loads_saved"]))  # One more at the 10th, the 100th and so on.
+        digits = len(str(totals["loads_saved"]))
         if not totals["digits_logged"]:
-            options = _switch.own_installation or _switch.launcher_options or "no install()"
-            lines.append(f"cachedssl: caching, with {options}")
+            lines.append(f"cachedssl: {_what_is_cached()}")
         if digits > max(1, totals["digits_logged"]):
             lines.append(counts.headline(totals))
         totals["digits_logged"] = max(digits, totals["digits_logged"])
-    for line in lines:
-        counts.say(logger.info, "[process %d] %s", process, line)
-        if is_verbose:
-            counts.print_progress(line)
+    return lines
+
+
+def _what_is_cached() -> str:
+    options = _switch.own_installation or _switch.launcher_options
+    if options:
+        return f"caching, with {options}"
+    return "caching for cachedssl's own adapters and contexts only, since install() is not in force"
 
 
 def not_cached(reason: Uncacheable, source: type | str, host: str = "") -> None:
@@ -125,8 +141,8 @@ def not_cached(reason: Uncacheable, source: type | str, host: str = "") -> None:
     _bypassed(level, f"Not caching: {reason}", reason.remedy, source, host)
 
 
-def not_shared(reason: Uncacheable, source: type, host: str) -> None:
-    _bypassed(logging.WARNING, f"Not sharing: {reason}", reason.remedy, source, host)
+def not_shared(why: NotShared, source: type, host: str) -> None:
+    _bypassed(logging.WARNING, f"Not sharing: {why.reason}", why.remedy, source, host)
 
 
 def _bypassed(level: int, reason: str, remedy: str, source: type | str, host: str) -> None:

@@ -34,12 +34,18 @@ _MAX_PENDING = 8  # A request that never reaches urlopen stays on the list.
 
 
 class _StockArgument:
-    """One of the attributes that stock's cert_verify writes to a pool, such as `ca_certs`.
+    """Notices when other code writes one of the pool's TLS attributes, such as `ca_certs`.
 
-    If other code writes one, that value must take effect, as it does on stock. So the write ends
-    our hold on the pool: the request's other arguments are left there, and connections are made
-    from the pool's attributes again. Without this, we would silently override a subclass that
-    narrows `ca_certs` after calling cert_verify.
+    Stock's cert_verify writes those attributes, and a subclass may then change one:
+
+        def cert_verify(self, conn, url, verify, cert):
+            super().cert_verify(conn, url, verify, cert)
+            conn.ca_certs = "narrower.pem"
+
+    Our cert_verify writes none of them, and gives each connection the request's own values. So that
+    last line would be silently ignored. Instead, a write hands the pool back to stock: it gets the
+    values that stock's cert_verify would have left there, and then the new one. Its connections
+    are made from its attributes again, until our cert_verify is next called.
     """
 
     # It has no __get__, so a read finds the value in the pool's own dictionary.
@@ -48,19 +54,31 @@ class _StockArgument:
         self._name = name
 
     def __set__(self, pool: Pool, value: object) -> None:
-        pending = find_pending(pool)
-        _pending.set(tuple(other for other in _pending.get() if other() is not pool))
-        # Stock's cert_verify starts with cert_reqs, and then writes all that it needs.
-        last = None if self._name == "cert_reqs" else pool._cachedssl_last
-        if request := pending.request if pending else last:
-            if option := request.required_option:
-                raise requests_ssl_error(cannot_apply(option, f"other code sets {self._name}"))
+        request = self._request_being_amended(pool)
+        _remove_pending(pool)
+        if request is not None:
+            if request.required_option:  # No attribute of the pool can hold that.
+                message = cannot_apply(request.required_option, f"other code sets {self._name}")
+                raise requests_ssl_error(message)
             vars(pool).update(request.arguments)
         pool._cachedssl_last = None
         vars(pool)[self._name] = value
 
+    def _request_being_amended(self, pool: Pool) -> RequestTLS | None:
+        """The request whose other values the writer expects to stay in effect, if there is one."""
+        pending = find_pending(pool)
+        if pending is not None:
+            return pending.request
+        if self._name == "cert_reqs":
+            # Stock's cert_verify starts with this one, for a new request. It needs nothing from the
+            # last request, and must not inherit its client certificate.
+            return None
+        return pool._cachedssl_last
+
 
 class Pool(_AnyPool):
+    """The subclass. Its names have a prefix, since it is mixed into other people's classes."""
+
     _cachedssl_mixin: type[Connection] = Connection  # What its connections get.
     _cachedssl_options: Options | None = None  # If a CachedSSLAdapter made the pool, that one's.
     _cachedssl_last: RequestTLS | None = None  # For code that calls cert_verify once, as on stock.
@@ -80,11 +98,12 @@ class Pool(_AnyPool):
 
         A fault in a file is raised from here, outside urllib3's retry loop, so it is not retried.
         """
-        remaining = _pending.get()
-        if remaining and remaining[0]() is self:
-            remaining[0].in_urlopen = True
-            remaining = remaining[1:]
+        pending = _pending.get()
+        if pending and pending[0].is_for(self):
+            pending[0].in_urlopen = True
+            remaining = pending[1:]
         else:
+            remaining = pending
             request_of(self)  # If that raises, let it be before urllib3 can retry or wrap it.
         try:
             return super().urlopen(*args, **kwargs)
@@ -104,20 +123,15 @@ class Pool(_AnyPool):
         tag = None if request is None else renewals.tag_for(request)
         queues.move_to_top(self, tag, renewals)
         conn: HTTPSConnection = super()._get_conn(timeout)  # type: ignore[assignment]
-        is_open = _compat.is_open(conn)
         info = info_of(conn)
-        if info is NO_INFO and _compat.has_patched_get_conn(self):
-            # One that the pool used before cachedssl had it is no fake. It is open, or on urllib3
-            # 1.x it still holds the context that it last connected with.
-            is_from_before = type(conn) is self.ConnectionCls and (is_open or conn.ssl_context)
-            if not is_from_before:
-                return _as_supplied(conn, request)
+        if info is NO_INFO and _is_a_fake(self, conn):
+            return _as_supplied(conn, request)
         if not renewals.may_serve(info, request, tag):
             _compat.close_unused(conn)
             if info.tag is not None and info.tag == tag:  # Others may have the same old files.
-                queues.close_outdated(self, renewals)
+                queues.close_unless_current(self, renewals)
             return prepare(self, self._new_conn(), request)  # A wrapper can hide our _new_conn.
-        if not is_open:
+        if not _compat.is_open(conn):
             return prepare(self, conn, request)
         if request is not None:
             reuse(self, info, request)
@@ -129,11 +143,9 @@ class Pool(_AnyPool):
 
     def _put_conn(self, conn: Any) -> None:
         info = info_of(conn)
-        if not info.decision_count and info is not NO_INFO:
+        if info is not NO_INFO and not info.has_connected:
             report_unseen_connect(conn, info)
-        if conn is not None and (
-            self._cachedssl_is_closed or queues.is_outdated(info, renewals_of(self))
-        ):
+        if conn is not None and not _may_keep(self, info):
             _compat.close_unused(conn)
             conn = None
         super()._put_conn(conn)
@@ -141,12 +153,32 @@ class Pool(_AnyPool):
             queues.close_idle(self)
 
 
+def _may_keep(pool: Pool, info: ConnectionInfo) -> bool:
+    if pool._cachedssl_is_closed:
+        return False
+    return queues.is_current(info, renewals_of(pool))
+
+
+def _is_a_fake(pool: Pool, conn: HTTPSConnection) -> bool:
+    """Whether a connection that we have never seen comes from a test's patch of `_get_conn`."""
+    if not _compat.has_patched_get_conn(pool):
+        return False
+    if type(conn) is not pool.ConnectionCls:
+        return True
+    # One that the pool used before cachedssl had it is no fake. It is open, or on urllib3 1.x it
+    # still holds the context that it last connected with.
+    has_been_used = _compat.is_open(conn) or conn.ssl_context
+    return not has_been_used
+
+
 def _as_supplied(conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
-    """A test's fake, from a patch of `_get_conn`. Ours would reach the real server instead."""
-    if request is not None:
-        if option := request.required_option:
-            raise ContextError(cannot_apply(option, "other code supplies the connection"))
-        _compat.set_attributes(conn, request.arguments)  # In case it does connect.
+    """A fake is not replaced, since a connection of ours would reach the real server."""
+    if request is None:
+        return conn
+    if request.required_option:
+        reason = "other code supplies the connection"
+        raise ContextError(cannot_apply(request.required_option, reason))
+    _compat.set_attributes(conn, request.arguments)  # In case it does connect.
     return conn
 
 
@@ -156,15 +188,25 @@ def request_of(pool: Pool) -> RequestTLS | None:
     None means that the pool's own attributes decide, as on stock. That raises if the adapter has
     `extra_ca` or `configure`, which would otherwise be dropped.
     """
-    if pending := find_pending(pool):
+    pending = find_pending(pool)
+    if pending is not None:
         return pending.request
-    if pool._cachedssl_last is not None or pool._cachedssl_options is None:
-        return pool._cachedssl_last
+    last = pool._cachedssl_last
+    if last is not None:
+        return last
+    if pool._cachedssl_options is None:
+        return None
     option = pool._cachedssl_options.required_option()
-    # Requests for http:// URLs go to a pool for the HTTPS proxy itself, and need no options.
-    if option and not (pool.proxy and (pool.proxy.host, pool.proxy.port) == (pool.host, pool.port)):
+    if option and not _is_for_the_proxy_itself(pool):
         raise urllib3.exceptions.SSLError(cannot_apply(option, "the request skips its cert_verify"))
     return None
+
+
+def _is_for_the_proxy_itself(pool: Pool) -> bool:
+    """Requests for http:// URLs go to such a pool if the proxy is HTTPS. They need no options."""
+    if not pool.proxy:
+        return False
+    return pool.proxy.host == pool.host and pool.proxy.port == pool.port
 
 
 def renewals_of(pool: Pool) -> Renewals:
@@ -176,6 +218,7 @@ def renewals_of(pool: Pool) -> Renewals:
 
 
 def _note_use(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
+    """renewal.py lets a pool go on with a connection only if it has used that one before."""
     pool._cachedssl_has_had_a_connection = True
     if request.settings.identity is None and request.settings.configure is None:
         return  # It has nothing to renew.
@@ -185,6 +228,7 @@ def _note_use(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
 
 
 def reuse(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
+    """Note that an open connection serves `request`."""
     info.request = request
     if not pool._cachedssl_has_had_a_connection and info.load_seconds is not None:
         events.load_saved(info.load_seconds)  # It is borrowed, where stock would have connected.
@@ -199,10 +243,14 @@ def reuse(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
 
 def prepare(pool: Pool, conn: HTTPSConnection, request: RequestTLS | None) -> HTTPSConnection:
     """Give a connection that is not open the request's arguments and tag."""
-    options = pool._cachedssl_options if request is None else request.options
-    info = info_of(conn)
-    is_prepared = request is not None and info.request is request and not info.decision_count
-    if options is None or is_prepared:
+    if request is None:
+        options = pool._cachedssl_options
+    else:
+        options = request.options
+        info = info_of(conn)
+        if info.request is request and not info.has_connected:  # `_new_conn` has prepared it.
+            return conn
+    if options is None:
         return conn
     info = attach_new_info(conn)
     info.cache = options.cache
@@ -224,8 +272,9 @@ def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: Connecti
     """Route `conn.connect` through connect.py, or raise if an option could not get there."""
     cls = original_class(conn)
     if not isinstance(conn, HTTPSConnection):
-        if option := info.required_option:
-            raise ContextError(cannot_apply(option, f"{cls.__module__} has its own way to connect"))
+        if info.required_option:
+            reason = f"{cls.__module__} has its own way to connect"
+            raise ContextError(cannot_apply(info.required_option, reason))
     elif info.required_option and cls.__module__ not in _compat.STOCK_CONNECTIONS:
         mix_in(conn, mixin, MustReachOurs)
     else:
@@ -233,10 +282,13 @@ def _hook_connect(conn: HTTPSConnection, mixin: type[Connection], info: Connecti
 
 
 class PendingRequest(weakref.ref):  # type: ignore[type-arg]  # Python 3.8 cannot subscript it.
-    """A request between cert_verify and the end of urlopen. Calling it gives the pool."""
+    """A request between cert_verify and the end of urlopen, as a weak reference to its pool."""
 
     request: RequestTLS
     in_urlopen = False
+
+    def is_for(self, pool: object) -> bool:
+        return self() is pool
 
 
 # The newest is first. A hook or a retry can make a request inside another.
@@ -244,11 +296,24 @@ _pending: ContextVar[tuple[PendingRequest, ...]] = ContextVar("cachedssl", defau
 
 
 def add_pending(pool: object, request: RequestTLS) -> None:
-    # An entry that is left behind must not keep a key alive for longer than its pool does.
-    pending = PendingRequest(pool, lambda dead: vars(dead).clear())
+    pending = PendingRequest(pool, _forget_request)
     pending.request = request
-    _pending.set((pending, *_pending.get()[: _MAX_PENDING - 1]))
+    older = _pending.get()[: _MAX_PENDING - 1]
+    _pending.set((pending, *older))
+
+
+def _forget_request(pending: PendingRequest) -> None:
+    """An entry that is left behind must not keep a key alive for longer than its pool does."""
+    vars(pending).clear()
 
 
 def find_pending(pool: object) -> PendingRequest | None:
-    return next((pending for pending in _pending.get() if pending() is pool), None)
+    for pending in _pending.get():
+        if pending.is_for(pool):
+            return pending
+    return None
+
+
+def _remove_pending(pool: object) -> None:
+    others = [pending for pending in _pending.get() if not pending.is_for(pool)]
+    _pending.set(tuple(others))

@@ -6,12 +6,12 @@ That only saves handshakes and sockets: the pool checks the tag of whichever con
 from __future__ import annotations
 
 import weakref
-from typing import Sequence
+from typing import Any
 
 from .. import _compat
-from .._compat import HTTPSConnection, HTTPSConnectionPool
+from .._compat import HTTPSConnection, HTTPSConnectionPool, Slots
 from .._connection.info import ConnectionInfo, ConnectionTag, info_of
-from .renewal import Renewals, has_outdated_files
+from .renewal import Renewals, counts_as_current
 
 
 def move_to_top(pool: HTTPSConnectionPool, tag: ConnectionTag | None, renewals: Renewals) -> None:
@@ -19,38 +19,47 @@ def move_to_top(pool: HTTPSConnectionPool, tag: ConnectionTag | None, renewals: 
     slots = _compat.slots_of(pool)
     if not _needs_sorting(slots, tag):
         return
-    close_outdated(pool, renewals)
+    close_unless_current(pool, renewals)
     with _compat.mutex_of(pool):
         alike = [conn for conn in slots if conn is not None and info_of(conn).tag == tag]
-        if alike or None in slots:
-            best = alike[-1] if alike else None
-            slots.remove(best)
-            slots.append(best)
+        if alike:
+            _move_last(slots, alike[-1])
+        elif None in slots:
+            _move_last(slots, None)
         elif slots:
             slots.append(slots[0])
             del slots[0]
 
 
-def _needs_sorting(slots: Sequence[HTTPSConnection | None], tag: ConnectionTag | None) -> bool:
+def _move_last(slots: Slots, conn: HTTPSConnection | None) -> None:
+    slots.remove(conn)
+    slots.append(conn)
+
+
+def _needs_sorting(slots: Slots, tag: ConnectionTag | None) -> bool:
     try:
         top = slots[-1]
-    except IndexError:
+    except IndexError:  # Another thread may take the last one at any moment.
         return False
     if top is None:
         return any(list(slots))
     return info_of(top).tag != tag
 
 
-def is_outdated(info: ConnectionInfo, renewals: Renewals) -> bool:
-    """Whether the connection's CAs or identity have been replaced."""
-    return info.has_stale_cas() or renewals.has_replaced(info) or has_outdated_files(info)
+def is_current(info: ConnectionInfo, renewals: Renewals) -> bool:
+    """False if the connection's CAs or identity are known to have been replaced."""
+    if not info.were_cas_current_when_last_seen():
+        return False
+    return renewals.is_identity_current(info) and counts_as_current(info.watch)
 
 
-def close_outdated(pool: HTTPSConnectionPool, renewals: Renewals) -> None:
-    idle = filter(None, list(_compat.slots_of(pool)))
-    outdated = [conn for conn in idle if is_outdated(info_of(conn), renewals)]
-    if outdated:
-        close_idle(pool, only=outdated)
+def close_unless_current(pool: HTTPSConnectionPool, renewals: Renewals) -> None:
+    to_close = []
+    for conn in list(_compat.slots_of(pool)):
+        if conn is not None and not is_current(info_of(conn), renewals):
+            to_close.append(conn)
+    if to_close:
+        close_idle(pool, only=to_close)
 
 
 def close_idle(pool: HTTPSConnectionPool, only: list[HTTPSConnection] | None = None) -> None:
@@ -58,9 +67,14 @@ def close_idle(pool: HTTPSConnectionPool, only: list[HTTPSConnection] | None = N
 
     That never waits: a signal handler may have interrupted the very code that holds the mutex.
     """
-    slots, mutex, removed = _compat.slots_of(pool), _compat.mutex_of(pool), []
-    if not any(list(slots)) or not mutex.acquire(only is not None):
+    slots = _compat.slots_of(pool)
+    if not any(list(slots)):
         return
+    mutex = _compat.mutex_of(pool)
+    may_wait = only is not None
+    if not mutex.acquire(may_wait):
+        return
+    removed = []
     try:
         for index, conn in enumerate(list(slots)):
             if conn is not None and (only is None or conn in only):
@@ -74,13 +88,19 @@ def close_idle(pool: HTTPSConnectionPool, only: list[HTTPSConnection] | None = N
 
 def track(manager: object, pool: HTTPSConnectionPool) -> None:
     """`manager` is the adapter's, if it has one. It forgets a pool that it evicts."""
-    pools = getattr(manager, "__dict__", {}).setdefault("_cachedssl_pools", set())
+    pools = _attributes_of(manager).setdefault("_cachedssl_pools", set())
     pools.add(weakref.ref(pool, pools.discard))  # A WeakSet is slower, and unsafe with threads.
 
 
 def close_all_idle(manager: object) -> None:
     """Busy ones close when they come back. A pool's own close() would fail requests under way."""
-    for reference in list(getattr(manager, "__dict__", {}).get("_cachedssl_pools", ())):
-        if (pool := reference()) is not None:
+    for reference in list(_attributes_of(manager).get("_cachedssl_pools", ())):
+        pool = reference()
+        if pool is not None:
             vars(pool)["_cachedssl_is_closed"] = True
             close_idle(pool)
+
+
+def _attributes_of(manager: object) -> dict[str, Any]:
+    """Empty for an adapter that has no manager."""
+    return getattr(manager, "__dict__", {})

@@ -16,12 +16,12 @@ from .._errors import BadFile, LockedFile, TooWeak
 from .._formats import blocks
 from .._locking import remember
 from .._tls import native
-from .._tls.files import MAX_PATHS, Files, have_changed, snapshot
+from .._tls.files import MAX_PATHS, Files, Snapshot, snapshot, stayed_current
 from .._tls.fill import load_identity
-from .._tls.settings import Identity, TLSSettings
+from .._tls.settings import Identity
+from .._tls.watch import Watch
 
 _MAX_IDENTITIES = 256  # For each pool. Before requests 2.32, all of a Session's share one.
-_MISMATCH = ("MISMATCH", "NO_CERTIFICATE_ASSIGNED")
 
 # Whether an identity loads, by its digests. Without this, each request would try a broken one.
 _verdicts: OrderedDict[object, bool] = OrderedDict()
@@ -31,8 +31,8 @@ class Renewals:
     """One pool's view of the client certificates that its requests name."""
 
     def __init__(self) -> None:
-        # By the paths of each, the digests of their last content that loaded.
-        self._in_force: OrderedDict[object, Identity] = OrderedDict()
+        # For each identity's paths, the digests of their last content that loaded.
+        self._last_working: OrderedDict[Identity | None, Identity] = OrderedDict()
 
     def tag_for(self, request: RequestTLS) -> ConnectionTag:
         """The tag of the connections that may serve it: its own, unless its identity is broken."""
@@ -40,20 +40,18 @@ class Renewals:
         new = request.tag.hashed_settings.identity
         if identity is None or new is None:
             return request.tag
-        old = self._in_force.get(request.identity_name)
-        if old is not None and old != new and not _loads(identity, request.files, _try_as_cert):
-            return request.tag._replace(
-                hashed_settings=request.tag.hashed_settings._replace(identity=old)
-            )
-        remember(self._in_force, request.identity_name, new, _MAX_IDENTITIES)
+        old = self._last_working.get(request.identity_name, new)
+        if old != new and not _loads(identity, request.files, _try_as_cert):
+            return request.tag.with_identity(old)
+        remember(self._last_working, request.identity_name, new, _MAX_IDENTITIES)
         return request.tag
 
-    def has_replaced(self, info: ConnectionInfo) -> bool:
-        """Whether the pool has used the connection, and has since seen its `cert` renewed."""
+    def is_identity_current(self, info: ConnectionInfo) -> bool:
+        """False if the pool has used the connection, and has since seen its `cert` renewed."""
         if info.request is None or info.tag is None or not self._has_used(info):
-            return False
+            return True
         identity = info.tag.hashed_settings.identity
-        return self._in_force.get(info.request.identity_name, identity) != identity
+        return self._last_working.get(info.request.identity_name, identity) == identity
 
     def may_serve(
         self, info: ConnectionInfo, request: RequestTLS | None, tag: ConnectionTag | None
@@ -65,32 +63,37 @@ class Renewals:
         """
         if info.tag != tag:
             return False
-        if info.watch.are_files_current():
-            if request is None or tag is request.tag:
-                return True
-        elif has_outdated_files(info):
-            return False
-        return self._has_used(info)  # A renewal is under way.
+        if not info.watch.are_files_current():  # Those that configure= has loaded.
+            return counts_as_current(info.watch) and self._has_used(info)
+        is_cert_half_renewed = request is not None and tag is not request.tag
+        if is_cert_half_renewed:
+            return self._has_used(info)
+        return True
 
     def _has_used(self, info: ConnectionInfo) -> bool:
         return info.users is not None and self in info.users
 
 
-def has_outdated_files(info: ConnectionInfo) -> bool:
-    """Whether a file that configure= loaded has changed, and not just by half a renewal."""
-    if info.watch.are_files_current():
-        return False
-    if not info.watch.are_cas_current():
+def counts_as_current(watch: Watch) -> bool:
+    """Whether the files that configure= loaded are current, or differ only by half a renewal."""
+    if watch.are_files_current():
         return True
-    return all(_loads(each, {}, _try_as_configure_did) for each in info.watch.changed_identities())
+    if not watch.are_cas_current():
+        return False
+    for identity in watch.identities_that_are_not_current():
+        if not _loads(identity, {}, _try_as_configure_did):
+            return True
+    return False
 
 
 def _loads(identity: Identity, seen: Files, attempt: Callable[[Identity, Files], bool]) -> bool:
     """False only if it is known not to. `seen` has the files that the request has looked at."""
-    files = {path: seen.get(path) or snapshot(path) for path in identity.paths()}
+    files = {}
+    for path in identity.paths():
+        files[path] = seen.get(path) or snapshot(path)
     if not all(file.is_sound_file for file in files.values()):  # A pipe can be read only once.
         return True
-    key = attempt, TLSSettings(ssl.CERT_NONE, identity=identity).hashed(files)
+    key = (attempt, identity.hashed(files))
     verdict = _verdicts.get(key)
     if verdict is not None:
         return verdict
@@ -100,7 +103,7 @@ def _loads(identity: Identity, seen: Files, attempt: Callable[[Identity, Files],
         verdict = attempt(identity, files)
     except (LockedFile, FileNotFoundError, PermissionError):  # That says nothing of the content.
         return False
-    if not have_changed(files):
+    if stayed_current(files):
         remember(_verdicts, key, verdict, MAX_PATHS)
     return verdict
 
@@ -118,15 +121,22 @@ def _try_as_cert(identity: Identity, files: Files) -> bool:
 def _try_as_configure_did(identity: Identity, files: Files) -> bool:
     """configure= may have another password for a new key, or allow a weak one."""
     cert = files[str(identity.cert)]
-    key = files[str(identity.key or identity.cert)]
+    key = files[identity.key_path()]
     password = identity.password or b""  # With none at all, OpenSSL would prompt on the terminal.
     try:
         native.new_context().load_cert_chain(cert.name_to_load(), key.name_to_load(), password)
     except ssl.SSLError as error:
-        reason = str(error).upper()
-        if any(word in reason for word in _MISMATCH) or not blocks.has_cas(cert.peek()):
-            return False
-        block = blocks.first(key.peek(), "PRIVATE KEY")
-        is_encrypted = block is not None and block.is_closed and block.is_encrypted
-        return is_encrypted or "TOO_SMALL" in reason or "TOO_WEAK" in reason
+        return _may_load_for_configure(str(error).upper(), cert, key)
     return True
+
+
+def _may_load_for_configure(reason: str, cert: Snapshot, key: Snapshot) -> bool:
+    """OpenSSL has refused the two for `reason`."""
+    if "MISMATCH" in reason or "NO_CERTIFICATE_ASSIGNED" in reason:
+        return False
+    if not blocks.has_cas(cert.peek()):
+        return False
+    block = blocks.first(key.peek(), "PRIVATE KEY")
+    if block is not None and block.is_closed and block.is_encrypted:
+        return True
+    return "TOO_SMALL" in reason or "TOO_WEAK" in reason

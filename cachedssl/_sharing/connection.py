@@ -73,7 +73,8 @@ class SharedConnection(Connection):
     def shut_down(self, loan: Loan, how: int) -> None:
         """Stands in for the socket's shutdown in the response of `loan`."""
         loan.is_aborted = True
-        if isinstance(sock := self.sock, socket.socket):
+        sock = self.sock
+        if isinstance(sock, socket.socket):
             sock.shutdown(how)
 
     def hand_over(self, loan: Loan) -> SharedConnection | None:

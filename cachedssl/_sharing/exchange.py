@@ -56,7 +56,8 @@ class Exchange:
         if not isinstance(data, (bytes, bytearray, memoryview)):
             was_sent = False
         elif not self._has_sent_head:
-            for name, value in _REQUEST_FIELD.findall(str(data, "latin-1").lower()):
+            head = str(data, "latin-1").lower()
+            for name, value in _REQUEST_FIELD.findall(head):
                 self._request_fields[name].append(value.strip())
             self._has_sent_head = True
         else:
@@ -67,11 +68,13 @@ class Exchange:
 
     def watch(self, response: http.client.HTTPResponse) -> None:
         self._response = response
-        self._reader = response.fp = _Reader(response.fp.detach(), self._on_failure)
+        self._reader = _Reader(response.fp.detach(), self._on_failure)
+        response.fp = self._reader
 
     def end_of_head(self) -> None:
         self._answered_at = time.monotonic()
-        response, reader = self._response, self._reader
+        response = self._response
+        reader = self._reader
         self.is_answered = reader is not None and reader.source.has_data
         if response is None or reader is None or response.headers is None:
             return
@@ -81,13 +84,19 @@ class Exchange:
             self._response_fields[name.lower()].append(value.strip().lower())
 
     def may_log_in(self) -> bool:
+        """Whether the request may have tied the connection to its user, as NTLM does."""
+        if not self._has_sent_head:
+            return True
         schemes = {value.partition(" ")[0] for value in self._request_fields["authorization"]}
-        return not (self._has_sent_head and schemes <= _PER_REQUEST_SCHEMES)
+        return not schemes.issubset(_PER_REQUEST_SCHEMES)
 
     def is_finished(self) -> bool:
         """Whether the answer was read to its end, and the connection can carry another request."""
-        response, reader = self._response, self._reader
-        if response is None or reader is None or not reader.closed or reader.has_leftover:
+        response = self._response
+        reader = self._reader
+        if response is None or reader is None:
+            return False
+        if not reader.closed or reader.has_leftover:
             return False
         # After a 1xx the real answer is still to come. A 408 means that the server is leaving.
         if response.status < 200 or response.status == 408:
@@ -111,8 +120,9 @@ class Exchange:
         lengths = self._request_fields["content-length"]
         codings = self._request_fields["transfer-encoding"]
         if not codings:
-            return (lengths or ["0"]) == [str(self._body_size)]
-        if (lengths, codings) != ([], ["chunked"]):
+            declared = lengths or ["0"]
+            return declared == [str(self._body_size)]
+        if lengths or codings != ["chunked"]:
             return False
         return self._is_chunked and self._is_last_chunk_sent
 
@@ -125,9 +135,9 @@ class Exchange:
         length = ",".join(self._response_fields["content-length"])
         coding = ",".join(self._response_fields["transfer-encoding"])
         if response.status == 204:
-            return (length, coding) in (("", ""), ("0", ""))
+            return length in ("", "0") and not coding
         if coding:
-            return (length, coding) == ("", "chunked")
+            return coding == "chunked" and not length
         if self._method == "HEAD" or response.status == 304:
             return True
         return bool(re.fullmatch("[0-9]+", length))
@@ -139,7 +149,8 @@ class Exchange:
             return float("inf")
         timeouts = re.findall(r'timeout\s*=\s*"?(\d+(?:\.\d+)?)', hint)
         seconds = min(map(float, timeouts), default=float("inf"))
-        return self._answered_at + seconds - min(1.0, seconds / 4)
+        margin = min(1.0, seconds / 4)  # The next request has to reach the server in time.
+        return self._answered_at + seconds - margin
 
 
 class _Source(io.RawIOBase):
@@ -160,7 +171,8 @@ class _Source(io.RawIOBase):
         except OSError:
             self._on_failure()
             raise
-        self.has_data = self.has_data or bool(size)
+        if size:
+            self.has_data = True
         return size
 
     def readable(self) -> bool:

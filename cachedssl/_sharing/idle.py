@@ -63,8 +63,9 @@ def close_where(should_close: Callable[[Idle], bool]) -> None:
 
 
 def _close(doomed: Iterable[Idle]) -> None:
-    for entry in filter(_remove, doomed):
-        entry.connection.close()
+    for entry in doomed:
+        if _remove(entry):
+            entry.connection.close()
 
 
 def _remove(entry: Idle) -> bool:
@@ -81,10 +82,14 @@ def _ensure_sweeper() -> None:
     """The thread itself is asked, since an interrupt could leave a flag wrongly set."""
     global _sweeper, _stop
     with lock:
-        if _is_exiting or (_sweeper is not None and _sweeper.is_alive()):
+        is_running = _sweeper is not None and _sweeper.is_alive()
+        if _is_exiting or is_running:
             return
-        sweeper = threading.Thread(None, lambda: _sweep(sweeper), "cachedssl-idle", daemon=True)
-        _sweeper, _stop = sweeper, threading.Event()  # gevent may have patched it since.
+        sweeper = threading.Thread(
+            target=lambda: _sweep(sweeper), name="cachedssl-idle", daemon=True
+        )
+        _stop = threading.Event()  # A new one, since gevent may have patched the class.
+        _sweeper = sweeper
     sweeper.start()
 
 
@@ -110,7 +115,8 @@ def _after_fork_in_child() -> None:
 
 def _at_exit() -> None:
     global _is_exiting
-    _is_exiting, sweeper = True, _sweeper
+    _is_exiting = True
+    sweeper = _sweeper
     close_all()
     # A thread that has touched greenlets can crash an interpreter that is shutting down.
     if sweeper is not None and sweeper.is_alive():

@@ -26,17 +26,26 @@ def borrow(
     def is_wanted(entry: idle.Idle) -> bool:
         return entry.key == key and may_serve(entry.connection)
 
-    while entry := idle.remove_newest(is_wanted):
-        # The lender's limits are in the deadline. The borrower's hold too.
-        history = entry.history
-        limit = min(entry.deadline, _deadline(history, entry.since, options))
-        is_in_time = time.monotonic() < limit and time.time() < history.certificates_expire_at
-        is_usable = is_in_time and _has_current_entries(entry, session)
-        if is_usable and not _compat.is_dropped(entry.connection):
-            counts.add(connections_reused=history.session is not session)
+    while True:
+        entry = idle.remove_newest(is_wanted)
+        if entry is None:
+            return None
+        if _is_usable(entry, options, session):
+            counts.add(connections_reused=entry.history.session is not session)
             return entry.connection
         entry.connection.close()
-    return None
+
+
+def _is_usable(entry: idle.Idle, options: Options, session: object) -> bool:
+    # The lender's limits are in the entry's deadline. The borrower's hold too.
+    deadline = min(entry.deadline, _deadline(entry.history, entry.since, options))
+    if time.monotonic() >= deadline:
+        return False
+    if time.time() >= entry.history.certificates_expire_at:
+        return False
+    if not _has_current_entries(entry, session):
+        return False
+    return not _compat.is_dropped(entry.connection)
 
 
 def _deadline(history: History, idle_since: float, options: Options) -> float:
@@ -78,7 +87,8 @@ def is_clean(conn: SharedConnection, loan: Loan, exchange: Exchange) -> bool:
 
 
 def lend(conn: SharedConnection, loan: Loan, exchange: Exchange, options: Options) -> None:
-    info, history, key = conn._cachedssl, loan.history, loan.key
+    info = conn._cachedssl
+    history = loan.history
     successor = conn.hand_over(loan)
     if successor is None:
         return
@@ -86,7 +96,7 @@ def lend(conn: SharedConnection, loan: Loan, exchange: Exchange, options: Option
     if not history.is_reused:
         age = now - history.opened_at
         history.certificates_expire_at = first_expiry(successor.sock, info.client_chain, age)
-    key = key._replace(tag=info.tag)  # A file may have changed as the connection was being made.
+    key = loan.key._replace(tag=info.tag)  # A file may have changed while it was connecting.
     deadline = min(_deadline(history, now, options), exchange.server_deadline())
     history.is_reused = True
     if deadline > now:
@@ -103,20 +113,26 @@ def close_idle_to(key: SharingKey) -> None:
 def first_expiry(sock: object, client_chain: Sequence[bytes], age: float) -> float:
     """The time at which the first certificate on either side expires, or 0 if it is unknown."""
     try:
-        times = list(map(der.not_after, (*client_chain, *_peer_certificates(sock))))
+        certificates = [*client_chain, *_peer_certificates(sock)]
+        times = [der.not_after(certificate) for certificate in certificates]
     except ValueError:
         return 0.0
     # A certificate that had expired before the handshake did not matter to it.
     opened_at = time.time() - age - 1  # Certificates count whole seconds.
-    return min((when for when in times if when >= opened_at), default=float("inf"))
+    times_that_matter = [when for when in times if when >= opened_at]
+    return min(times_that_matter, default=float("inf"))
 
 
 def _peer_certificates(sock: Any) -> Iterator[bytes]:
     """Behind an HTTPS proxy, TLS has two layers. A chain cannot be seen before Python 3.10."""
-    layers = [sock.sslobj, sock.socket] if hasattr(sock, "sslobj") else [sock]
+    if hasattr(sock, "sslobj"):
+        layers = [sock.sslobj, sock.socket]
+    else:
+        layers = [sock]
     for layer in layers:
-        if layer.context.verify_mode != ssl.CERT_NONE:
-            yield layer.getpeercert(binary_form=True) or b""
-            get_chain = getattr(layer._sslobj, "get_verified_chain", list)
-            for certificate in get_chain() or ():
+        if layer.context.verify_mode == ssl.CERT_NONE:
+            continue
+        yield layer.getpeercert(binary_form=True) or b""
+        if hasattr(layer._sslobj, "get_verified_chain"):
+            for certificate in layer._sslobj.get_verified_chain() or ():
                 yield ssl.PEM_cert_to_DER_cert(certificate.public_bytes())

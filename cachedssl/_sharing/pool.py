@@ -7,12 +7,12 @@ import functools
 import http.client
 import socket
 import ssl
-from typing import Any, Callable, cast
+from typing import Any, Callable, Optional, cast
 
 import urllib3
 
 from .. import _compat
-from .._compat import HTTPSConnection
+from .._compat import HTTPSConnection, Slots
 from .._connection.info import RequestTLS, info_of
 from .._diagnostics import events
 from .._locking import lock
@@ -25,6 +25,8 @@ from .key import SharingKey, key_for, obstacle_in, unexpected_difference
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CONNECTION_LOST = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
+
+_MayServe = Callable[[Optional[HTTPSConnection]], bool]
 
 
 class SharingPool(Pool):
@@ -41,7 +43,10 @@ class SharingPool(Pool):
             return conn
         conn = _reuse_or_connect(self, request, key)
         earlier = _loan_of(conn)
-        history = earlier.history if earlier else History(request)
+        if earlier is None:
+            history = History(request)
+        else:
+            history = earlier.history
         history.session = self._cachedssl_session
         vars(conn)["_cachedssl_loan"] = Loan(key, history)
         return conn
@@ -51,17 +56,19 @@ class SharingPool(Pool):
         loan = _loan_of(conn)
         if loan is None:
             return make_request()
-        # Positional arguments are those of a urllib3 that we do not know.
-        loan.history.is_private |= bool(args)
+        if args:  # They are those of a urllib3 that we do not know.
+            loan.history.is_private = True
         is_chunked = bool(kwargs.get("chunked"))
         if not loan.history.is_reused:
             return _watch(make_request, conn, loan, Exchange(method, is_chunked))
 
+        # The server may have just closed a reused connection, where a new one would have worked.
         connect_timeout = conn.timeout
         _reset_timeout(conn, connect_timeout)
         has_body = any((args, kwargs.get("body"), is_chunked))
         may_resend = method in _SAFE_METHODS and not has_body
-        exchange = Exchange(method, is_chunked, functools.partial(lending.close_idle_to, loan.key))
+        on_failure = functools.partial(lending.close_idle_to, loan.key)
+        exchange = Exchange(method, is_chunked, on_failure)
         try:
             response = _watch(make_request, conn, loan, exchange)
             # A server that gives up on an idle connection may say 408 as our request crosses it.
@@ -82,11 +89,12 @@ class SharingPool(Pool):
                 super()._put_conn(conn)
             return
         with lock:  # Two threads can release one response at once.
-            was_returned, loan.is_returned = loan.is_returned, True
+            was_returned = loan.is_returned
+            loan.is_returned = True
         if was_returned:
             return
-        is_outdated = queues.is_outdated(conn._cachedssl, renewals_of(self))
-        if is_outdated or not lending.can_carry_another_request(conn, loan):
+        is_current = queues.is_current(conn._cachedssl, renewals_of(self))
+        if not is_current or not lending.can_carry_another_request(conn, loan):
             _compat.close_unused(conn)  # A reader keeps the descriptor open until it is done.
         elif loan.exchange is not None and lending.is_clean(conn, loan, loan.exchange):
             lending.lend(conn, loan, loan.exchange, conn._cachedssl.request.options)
@@ -98,14 +106,17 @@ class SharingPool(Pool):
 
 
 def _loan_of(conn: HTTPSConnection | None) -> Loan | None:
-    return conn._cachedssl_loan if isinstance(conn, SharedConnection) else None
+    if isinstance(conn, SharedConnection):
+        return conn._cachedssl_loan
+    return None
 
 
 def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> SharingKey | None:
     if not request.options.share_connections:
         return None
     environment = _compat.current_environment()
-    if obstacle := obstacle_in(pool, request, environment):
+    obstacle = obstacle_in(pool, request, environment)
+    if obstacle is not None:
         events.not_shared(obstacle, request.adapter_class, pool.host)
         return None
     return key_for(pool, request, environment)
@@ -120,30 +131,34 @@ def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: SharingKey) -
 
     conn = _take_private(pool, may_serve)
     if conn is None:
-        wanted = key if tag is request.tag else key._replace(tag=tag)
+        wanted = key._replace(tag=tag)
         conn = lending.borrow(wanted, may_serve, request.options, pool._cachedssl_session)
     if conn is not None:
         reuse(pool, conn._cachedssl, request)
         _reset_timeout(conn, socket.getdefaulttimeout())
         return conn
-    idle.close_where(lambda entry: queues.is_outdated(entry.connection._cachedssl, renewals))
-    for entry in idle.entries():
-        if obstacle := unexpected_difference(key, entry.key):
-            events.not_shared(obstacle, request.adapter_class, pool.host)
-            break
+    idle.close_where(lambda entry: not queues.is_current(entry.connection._cachedssl, renewals))
+    _report_near_miss(pool, request, key)
     return prepare(pool, pool._new_conn(), request)
 
 
-def _take_private(
-    pool: SharingPool, may_serve: Callable[[HTTPSConnection | None], bool]
-) -> SharedConnection | None:
+def _report_near_miss(pool: SharingPool, request: RequestTLS, key: SharingKey) -> None:
+    """Say so if an idle connection would have served, but for an attribute that we do not know."""
+    for entry in idle.entries():
+        obstacle = unexpected_difference(key, entry.key)
+        if obstacle is not None:
+            events.not_shared(obstacle, request.adapter_class, pool.host)
+            return
+
+
+def _take_private(pool: SharingPool, may_serve: _MayServe) -> SharedConnection | None:
+    """A connection from the pool's own queue."""
     slots = _compat.slots_of(pool)
     if slots:
         _drop_free_places(pool)  # urllib3 would take out each of them when the pool dies.
     while slots:
-        queues.close_outdated(pool, renewals_of(pool))
-        usable = (conn for conn in reversed(list(slots)) if _loan_of(conn) and may_serve(conn))
-        conn = next(usable, None)
+        queues.close_unless_current(pool, renewals_of(pool))
+        conn = _newest_that_may_serve(slots, may_serve)
         if conn is None:
             break
         with _compat.mutex_of(pool):
@@ -151,8 +166,15 @@ def _take_private(
                 continue
             slots.remove(conn)
         if not _compat.is_dropped(conn):
-            return cast(SharedConnection, conn)
+            return conn
         _compat.close_unused(conn)
+    return None
+
+
+def _newest_that_may_serve(slots: Slots, may_serve: _MayServe) -> SharedConnection | None:
+    for conn in reversed(list(slots)):
+        if _loan_of(conn) and may_serve(conn):
+            return cast(SharedConnection, conn)
     return None
 
 
@@ -166,13 +188,15 @@ def _drop_free_places(pool: SharingPool) -> None:
 
 
 def _watch(call: Callable[[], Any], conn: SharedConnection, loan: Loan, exchange: Exchange) -> Any:
-    conn._cachedssl_watcher = loan.exchange = exchange
+    loan.exchange = exchange
+    conn._cachedssl_watcher = exchange
     try:
         response = call()
     finally:
         conn._cachedssl_watcher = None
         exchange.end_of_head()
-        loan.history.is_private |= exchange.may_log_in()
+        if exchange.may_log_in():
+            loan.history.is_private = True
     if vars(response).get("_sock_shutdown"):  # From urllib3 2.3, it can shut its socket down.
         response._sock_shutdown = functools.partial(conn.shut_down, loan)
     return response

@@ -1,4 +1,4 @@
-"""One context per key: bounded, loaded once, and never stale."""
+"""One context for each CacheKey: bounded, loaded once, and always current."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from itertools import islice
 from typing import Callable, NamedTuple, Protocol
 
 from .._diagnostics import counts, events
-from .._errors import BadFile, ContextError, MissingFile, SingleUseOnly
+from .._errors import BadFile, ContextError, SingleUseOnly
 from .._imports import PACKAGE
-from .._locking import Patience, lock, remember, single_flight
+from .._locking import Patience, V, lock, remember, single_flight
 from .._patches import CA_LOADERS, ca_loaders, replaced_members
 from . import files as _files
 from . import system_store
@@ -19,7 +19,12 @@ from .fill import BuiltContext
 from .settings import HashedSettings, TLSSettings
 
 _RETRY_SECONDS = 0.1
-FIRST_USE, ROTATED, EVICTED = "first use", "a file changed", "it had been evicted"
+_MAX_FAILURES = 16
+
+# Why a context was built, for the log and the report.
+_FIRST_USE = "first use"
+_ROTATED = "a file changed"
+_EVICTED = "it had been evicted"
 
 
 class Builder(Protocol):
@@ -32,7 +37,7 @@ class Builder(Protocol):
         """A frozen context."""
 
     def is_current(self) -> bool:
-        """Whether those inputs are still the library's."""
+        """Whether the library would still make its context from those inputs."""
 
 
 class CacheInfo(NamedTuple):
@@ -87,29 +92,32 @@ class ContextCache:
 
     def _snapshots(self, settings: TLSSettings) -> Files:
         """What the files hold now. One that has worked before gets a moment to come back."""
-        patience = Patience(_RETRY_SECONDS)
-        while True:
-            try:
-                return settings.snapshots()
-            except MissingFile as error:
-                self._tables.wait_or_raise(error, {}, patience)
+        return self._waiting_out_a_rewrite(settings.snapshots)
 
     def _build_patiently(self, build: Callable[[], BuiltContext]) -> BuiltContext:
-        """For a context that is not kept. It too waits out a rewrite."""
+        """For a context that is not kept."""
+        built = self._waiting_out_a_rewrite(build)
+        self._tables.note_working(built.watch.files)
+        return built
+
+    def _waiting_out_a_rewrite(self, attempt: Callable[[], V]) -> V:
         patience = Patience(_RETRY_SECONDS)
         while True:
             try:
-                built = build()
+                return attempt()
             except BadFile as error:
                 self._tables.wait_or_raise(error, {}, patience)
-                continue
-            self._tables.note_working(built.watch.files)
-            return built
 
-    def _get(self, settings: TLSSettings, builder: Builder, may_repair: bool) -> Lookup:
-        """The context for what the files hold now. With `may_repair`, it waits out a rewrite."""
+    def _get(
+        self, settings: TLSSettings, builder: Builder, *, may_repair: bool, may_wait: bool
+    ) -> Lookup:
+        """The context for what the files hold now.
+
+        With `may_repair`, a CA file that OpenSSL refuses is converted in memory. With `may_wait`,
+        a file that is being rewritten gets a moment to settle.
+        """
         tables = self._tables
-        patience = Patience(_RETRY_SECONDS if may_repair else 0)
+        patience = Patience(_RETRY_SECONDS if may_wait else 0)
         while True:
             files: Files = {}
             try:
@@ -118,114 +126,31 @@ class ContextCache:
             except BadFile as error:
                 tables.wait_or_raise(error, files, patience)
                 continue
-            if lookup.built.cas.is_repaired and not may_repair:
+            if lookup.built.cas.is_repaired and not may_repair:  # It was built for another caller.
                 raise ContextError("OpenSSL refuses the CA bundle")
             tables.note_working(files)
             tables.note_working(lookup.built.watch.files)
-            if lookup.key or not patience.pause():  # If files keep changing, it is not kept.
+            if lookup.key is not None:
+                return lookup
+            if not patience.pause():  # The files keep changing. The context serves this call alone.
                 return lookup
 
 
+class CacheKey(NamedTuple):
+    """Everything that shapes a context. Callers with equal keys get the same one."""
+
+    hashed_settings: HashedSettings
+    builder: Builder
+    # The class's methods that load CAs. A wrapper's effect must end when the wrapper is removed.
+    loaders: tuple[object, ...]
+
+
 class Lookup(NamedTuple):
+    """What the cache answers."""
+
     built: BuiltContext
     key: CacheKey | None  # None if its inputs changed during the load, so that it was not kept.
     is_hit: bool
-
-
-def require_unpatched(context_class: type) -> None:
-    """Raise if other code has replaced a member of the context class.
-
-    A patch may do something else each time that it runs, or write to the context. Its effect would
-    stay in a cached context after the patch has gone.
-    """
-    if replaced := replaced_members(context_class).difference(CA_LOADERS):
-        reason = f"other code has replaced SSLContext.{min(replaced)}"
-        raise SingleUseOnly(reason, is_process_wide=True)
-
-
-def _find_or_build(
-    tables: CacheTables, settings: TLSSettings, builder: Builder, files: Files, may_repair: bool
-) -> Lookup:
-    """The context whose key matches, or a new one, which only one thread builds.
-
-    OpenSSL reads the files after we have hashed them. So a new context is kept only if its files
-    and all its other inputs are still the same afterwards. Otherwise a swap during the load would
-    leave one content's trust under another's key.
-    """
-    require_readable(settings, files)
-    require_unpatched(builder.context_class)
-    if settings.system_store:
-        system_store.require_known(settings.system_store)
-    key = CacheKey(settings.hashed(files), builder, ca_loaders(builder.context_class))
-    if built := tables.find(key):
-        return Lookup(built, key, is_hit=True)
-    user = User(settings.without_secrets(), builder)
-    attempt = user, key, may_repair
-    earlier_failure = tables.failures.get(attempt)
-
-    def key_still_holds() -> bool:
-        require_unpatched(builder.context_class)
-        has_same_loaders = key.loaders == ca_loaders(builder.context_class)
-        return has_same_loaders and builder.is_current() and not _files.have_changed(files)
-
-    def build_unless_answered() -> tuple[Lookup, str] | None:
-        """The thread that this one has waited for may have built it, or failed to."""
-        if built := tables.find(key):
-            return Lookup(built, key, is_hit=True), ""
-        failure = tables.failures.get(attempt)
-        if failure is None or failure is earlier_failure:
-            return build()
-        if isinstance(failure, (BadFile, SingleUseOnly)):
-            raise failure.copied()
-        return None  # It may have been that thread's alone, such as a deadline.
-
-    def build() -> tuple[Lookup, str]:
-        with lock:
-            tables.misses += 1
-        for file in files.values():
-            file.wait_until_settled()
-        try:
-            built = builder.build(settings, files, may_repair)
-        except ContextError as error:
-            if key_still_holds():
-                remember(tables.failures, attempt, error.copied(), limit=16)
-            raise
-        if not key_still_holds() or built.watch.has_changed():
-            return Lookup(built, None, is_hit=False), ROTATED
-        return Lookup(built, key, is_hit=False), tables.add(key, built, user)
-
-    # Trying that again would cost a load of ours before each of the library's.
-    if isinstance(earlier_failure, SingleUseOnly) and earlier_failure.are_files_current():
-        raise earlier_failure.copied()
-    answer = single_flight((tables, key), build_unless_answered)
-    if answer is None:  # The waiters try side by side, or each would wait out the others' failures.
-        answer = single_flight(object(), build)
-    lookup, reason = answer
-    if not lookup.is_hit:
-        events.context_built(settings, lookup.built.cas, reason)
-        if settings.has_cas:
-            events.cas_loaded(lookup.built.cas)
-            if reason == EVICTED:
-                events.reloaded_after_eviction()
-            elif reason == FIRST_USE:
-                material = CacheKey(
-                    key.hashed_settings._replace(configure=None), builder, loaders=()
-                )
-                events.first_use(_outline_of(material))
-    return lookup
-
-
-def require_readable(settings: TLSSettings, files: Files) -> None:
-    """Raise unless every file can be watched. A context is never kept for unknown content."""
-    for path, file in files.items():
-        if file.problem is not None and path not in settings.system_store:  # It has its own rules.
-            raise file.problem
-
-
-class CacheKey(NamedTuple):
-    hashed_settings: HashedSettings
-    builder: Builder
-    loaders: tuple[object, ...]  # What a wrapper around one does must end with that wrapper.
 
 
 class User(NamedTuple):
@@ -235,65 +160,202 @@ class User(NamedTuple):
     builder: Builder
 
 
+def require_readable(settings: TLSSettings, files: Files) -> None:
+    """Raise unless every file can be watched. A context is never kept for unknown content."""
+    for path, file in files.items():
+        if file.problem is not None and path not in settings.system_store:  # It has its own rules.
+            raise file.problem
+
+
+def require_unpatched(context_class: type) -> None:
+    """Raise if other code has replaced a member of the context class.
+
+    A patch may do something else each time that it runs, or write to the context. Its effect would
+    stay in a cached context after the patch has gone.
+    """
+    replaced = replaced_members(context_class).difference(CA_LOADERS)
+    if replaced:
+        reason = f"other code has replaced SSLContext.{min(replaced)}"
+        raise SingleUseOnly(reason, is_process_wide=True)
+
+
+def _find_or_build(
+    tables: CacheTables, settings: TLSSettings, builder: Builder, files: Files, may_repair: bool
+) -> Lookup:
+    """The context whose key matches, or else a new one."""
+    require_readable(settings, files)
+    require_unpatched(builder.context_class)
+    if settings.system_store:
+        system_store.require_known(settings.system_store)
+    key = CacheKey(settings.hashed(files), builder, ca_loaders(builder.context_class))
+    built = tables.find(key)
+    if built is not None:
+        return Lookup(built, key, is_hit=True)
+    return _Miss(tables, key, settings, files, may_repair).resolve()
+
+
+class _Miss:
+    """One thread's need for a context that the cache lacks.
+
+    Of the threads that miss on one key, one builds the context while the others wait. They then
+    take its result: the context, or the fault that it found in the files.
+    """
+
+    def __init__(
+        self,
+        tables: CacheTables,
+        key: CacheKey,
+        settings: TLSSettings,
+        files: Files,
+        may_repair: bool,
+    ) -> None:
+        self._tables = tables
+        self._key = key
+        self._settings = settings
+        self._files = files
+        self._may_repair = may_repair
+        self._user = User(settings.without_secrets(), key.builder)
+        self._attempt = (self._user, key, may_repair)  # Equal attempts fail alike.
+        self._earlier_failure = tables.failures.get(self._attempt)
+        self._why_built = _ROTATED  # The reason for a context that could not be kept.
+
+    def resolve(self) -> Lookup:
+        earlier = self._earlier_failure
+        if isinstance(earlier, SingleUseOnly) and earlier.are_files_current():
+            # Finding that out again would cost a load of ours before each of the library's.
+            raise earlier.copied()
+        lookup = single_flight((self._tables, self._key), self._take_result_or_build)
+        if lookup is None:
+            # The waiters now build side by side, or each would wait out the others' failures.
+            lookup = single_flight(object(), self._build)
+        if not lookup.is_hit:
+            self._report(lookup.built)
+        return lookup
+
+    def _take_result_or_build(self) -> Lookup | None:
+        """Runs when it is this thread's turn. None if the turn before left no result to take."""
+        built = self._tables.find(self._key)
+        if built is not None:
+            return Lookup(built, self._key, is_hit=True)
+        failure = self._tables.failures.get(self._attempt)
+        if failure is None or failure is self._earlier_failure:  # Nobody failed while we waited.
+            return self._build()
+        if isinstance(failure, (BadFile, SingleUseOnly)):
+            raise failure.copied()
+        return None  # The failure may have been that thread's alone, such as a deadline.
+
+    def _build(self) -> Lookup:
+        """OpenSSL reads the files after we have hashed them.
+
+        So the new context is kept only if all that its key names is still the same afterwards.
+        Otherwise a swap during the load would leave one content's trust under another's key.
+        """
+        with lock:
+            self._tables.misses += 1
+        for file in self._files.values():
+            file.wait_until_settled()
+        try:
+            built = self._key.builder.build(self._settings, self._files, self._may_repair)
+        except ContextError as error:
+            if self._key_stayed_current():
+                remember(self._tables.failures, self._attempt, error.copied(), _MAX_FAILURES)
+            raise
+        if self._key_stayed_current() and built.watch.stayed_current():
+            self._why_built = self._tables.add(self._key, built, self._user)
+            return Lookup(built, self._key, is_hit=False)
+        return Lookup(built, key=None, is_hit=False)
+
+    def _key_stayed_current(self) -> bool:
+        builder = self._key.builder
+        require_unpatched(builder.context_class)
+        if self._key.loaders != ca_loaders(builder.context_class):
+            return False
+        return builder.is_current() and _files.stayed_current(self._files)
+
+    def _report(self, built: BuiltContext) -> None:
+        events.context_built(self._settings, built.cas, self._why_built)
+        if not self._settings.has_cas:
+            return
+        events.cas_loaded(built.cas)
+        if self._why_built == _EVICTED:
+            events.reloaded_after_eviction()
+        elif self._why_built == _FIRST_USE:
+            # A new configure= function or wrapper does not make these other CAs.
+            without_configure = self._key.hashed_settings._replace(configure=None)
+            same_cas = CacheKey(without_configure, self._key.builder, loaders=())
+            events.first_use(_outline_of(same_cas))
+
+
 def _outline_of(key: CacheKey) -> object:
     """Enough to tell, for the report, that a key has come back. It keeps nothing large alive."""
-    return key.hashed_settings._replace(extra_ca=(), ca_data=None, configure=None), hash(key)
+    small_part = key.hashed_settings._replace(extra_ca=(), ca_data=None, configure=None)
+    return small_part, hash(key)
+
+
+class _Entry(NamedTuple):
+    built: BuiltContext
+    user: User  # Whom it was built for.
 
 
 class CacheTables:
-    """cache_clear replaces it whole, so that a load under way never meets half-cleared tables."""
+    """All that one ContextCache holds.
+
+    cache_clear replaces it whole, so that a load under way never meets half-cleared tables.
+    """
 
     def __init__(self, maxsize: int) -> None:
         self.maxsize = maxsize
         self.hits = 0
         self.misses = 0
         self.generation = object()  # Connections from before a cache_clear are not used again.
-        # Each context, and the user that it was loaded for. The least recently used is first.
-        self.contexts: OrderedDict[CacheKey, tuple[BuiltContext, User]] = OrderedDict()
+        self.contexts: OrderedDict[CacheKey, _Entry] = OrderedDict()  # Least recently used first.
         self.failures: OrderedDict[object, ContextError] = OrderedDict()
-        self.loaded_paths: OrderedDict[str, None] = OrderedDict()
-        self._keys: dict[User, CacheKey] = {}  # Of the context that was loaded for each user.
+        self._working_paths: OrderedDict[str, None] = OrderedDict()
+        self._keys: dict[User, CacheKey] = {}  # Of the context that was built for each user.
         self._evicted: OrderedDict[object, str] = OrderedDict()
 
     def note_working(self, files: Files) -> None:
         for path in files:
-            if path not in self.loaded_paths:
-                remember(self.loaded_paths, path, None, MAX_PATHS)
+            if path not in self._working_paths:
+                remember(self._working_paths, path, None, MAX_PATHS)
 
     def wait_or_raise(self, error: BadFile, files: Files, patience: Patience) -> None:
-        """A fault may pass if its file has worked before, or is being rewritten just now."""
-        may_pass = any(path in self.loaded_paths for path in error.paths)
-        if not ((may_pass or _files.have_changed(files)) and patience.pause()):
-            for path in error.paths:  # The next request need not wait for it again.
-                self.loaded_paths.pop(path, None)
-            raise error
+        """Pause if the fault may pass: its file has worked before, or is being written just now."""
+        has_worked = any(path in self._working_paths for path in error.paths)
+        may_pass = has_worked or not _files.stayed_current(files)
+        if may_pass and patience.pause():
+            return
+        for path in error.paths:  # The next request need not wait for it again.
+            self._working_paths.pop(path, None)
+        raise error
 
     def find(self, key: CacheKey) -> BuiltContext | None:
-        built, _ = self.contexts.get(key, (None, None))
-        if built is None or not built.watch.is_current():
+        entry = self.contexts.get(key)
+        if entry is None or not entry.built.watch.is_current():
             return None
         with lock:
             self.hits += 1
-            if key in self.contexts:
+            if key in self.contexts:  # Another thread may have evicted it.
                 self.contexts.move_to_end(key)
-        return built
+        return entry.built
 
     def add(self, key: CacheKey, built: BuiltContext, user: User) -> str:
         """It replaces the context for what this user's files held before. Returns why it loaded."""
         with lock:
-            reason = self._evicted.pop(_outline_of(key), FIRST_USE)
-            for superseded in (key, self._keys.get(user, key)):
-                if superseded in self.contexts:
-                    self._remove(superseded)
-                    reason = ROTATED
+            why_built = self._evicted.pop(_outline_of(key), _FIRST_USE)
+            users_last_key = self._keys.get(user, key)
+            for old_key in (key, users_last_key):
+                if old_key in self.contexts:
+                    self._remove(old_key)
+                    why_built = _ROTATED
             while len(self.contexts) >= self.maxsize:
                 self._evict()
-            self.contexts[key] = built, user
+            self.contexts[key] = _Entry(built, user)
             self._keys[user] = key
-        return reason
+        return why_built
 
     def _evict(self) -> None:
-        """At random, but never from the quarter that was used last.
+        """Drop a context at random, but never one of the quarter that was used last.
 
         A program that uses a few more contexts than fit, in turn, would get no hit at all if the
         least recently used always went. `random` is not used, since programs seed it.
@@ -302,13 +364,13 @@ class CacheTables:
         position = int.from_bytes(os.urandom(4), "big") % candidates
         key = next(islice(self.contexts, position, None))
         self._remove(key)
-        remember(self._evicted, _outline_of(key), EVICTED, MAX_PATHS)
+        remember(self._evicted, _outline_of(key), _EVICTED, MAX_PATHS)
         counts.add(evictions=1)
 
     def _remove(self, key: CacheKey) -> None:
-        _, user = self.contexts.pop(key, (None, None))
-        if user is not None:
-            self._keys.pop(user, None)
+        entry = self.contexts.pop(key, None)
+        if entry is not None:  # A signal handler may have been first.
+            self._keys.pop(entry.user, None)
 
 
 default_cache = ContextCache()

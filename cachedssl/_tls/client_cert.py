@@ -28,11 +28,18 @@ class _Part:
     """The certificates or the key, as given. Neither its repr nor its errors show the data."""
 
     def __init__(self, identity: Identity, role: str, files: Files) -> None:
-        self.role, self.source, self.argument = role, identity.cert, "ClientCert's cert"
+        self.role = role
         if role == "private key" and identity.key is not None:
-            self.source, self.argument = identity.key, "ClientCert's key"
+            self.source = identity.key
+            self.argument = "ClientCert's key"
+        else:
+            self.source = identity.cert
+            self.argument = "ClientCert's cert"
         self.name = name_of(self.source, self.argument)
-        self.data = files[self.source].read() if isinstance(self.source, str) else self.source
+        if isinstance(self.source, str):
+            self.data = files[self.source].read()
+        else:
+            self.data = self.source
 
     def blamed(self) -> ContextManager[None]:
         return blaming(self.source, self.argument, f"a client {self.role}")
@@ -42,7 +49,8 @@ class Material:
     """An identity, as PEM. Raises BadFile for any fault that can be seen without OpenSSL."""
 
     def __init__(self, identity: Identity, files: Files) -> None:
-        self._identity, self._files = identity, files
+        self._identity = identity
+        self._files = files
         self._cert = _Part(identity, "certificate", files)
         self._key = _Part(identity, "private key", files)
         with self._cert.blamed():
@@ -58,10 +66,12 @@ class Material:
             raise Unreadable("it is over 16 MiB")
         must_hold_the_key = part is self._key or self._identity.key is None
         pem = identities.to_pem(part.data, self._identity.password, must_hold_the_key)
+        if self._identity.is_any_format:
+            return pem
+        # A plain `cert=` goes to OpenSSL as it is, so what only a conversion finds is of no use.
         label = part.role.upper()
-        is_seen = identities.is_plain(part.data) and blocks.first(part.data, label)
-        is_hidden = blocks.first(pem, label) and not is_seen
-        if is_hidden and not self._identity.is_any_format:
+        is_seen_by_openssl = identities.is_plain(part.data) and blocks.first(part.data, label)
+        if blocks.first(pem, label) and not is_seen_by_openssl:
             raise Unreadable("it is not plain PEM. Pass it as cert=cachedssl.ClientCert(...)")
         return pem
 
@@ -71,7 +81,9 @@ class Material:
         for chain in self._chains[:_MAX_LEAVES_TRIED]:
             try:
                 with ExitStack() as stack, self._key.blamed():
-                    context.load_cert_chain(path_to_public(chain, stack), *self._key_file(stack))
+                    chain_path = path_to_public(chain, stack)
+                    key_path, password = self._key_file(stack)
+                    context.load_cert_chain(chain_path, key_path, password)
                 return chain
             except OSError as error:
                 if not is_refusal(error):
@@ -84,23 +96,26 @@ class Material:
 
     def _key_file(self, stack: ExitStack) -> tuple[str, bytes]:
         """A path and a password. With no password at all, OpenSSL would prompt on the terminal."""
-        key, source = self._block, self._key.source
+        key = self._block
+        source = self._key.source
         password = self._identity.password if key.is_encrypted else None
         if password and len(password) > _MAX_PASSWORD_BYTES:
             raise Unreadable(f"OpenSSL takes no password of over {_MAX_PASSWORD_BYTES} bytes")
         path = path_to(key.text + b"\n", stack)
         if path is None and isinstance(source, str) and key == blocks.first(self._key.data, "KEY"):
-            path = self._files[source].name_to_load()
+            path = self._files[source].name_to_load()  # OpenSSL finds that very key in the file.
         if path is not None:
             return path, password or b""
         # The key has to pass through a disk, and does so under a password that nobody keeps.
-        new = os.urandom(32).hex().encode()
-        encrypted = pkcs12.encrypted_anew(key, password, new, identities.why_refused(key, password))
-        return temporary_file(encrypted, stack), new
+        new_password = os.urandom(32).hex().encode()
+        why_refused = identities.why_refused(key, password)
+        encrypted = pkcs12.encrypted_anew(key, password, new_password, why_refused)
+        return temporary_file(encrypted, stack), new_password
 
     def explain(self, error: OSError) -> NoReturn:
         """Raise the cause of OpenSSL's refusal."""
-        cert, key = self._cert.name, self._key.name
+        cert = self._cert.name
+        key = self._key.name
         if _TOO_WEAK.search(str(error)):
             cause = "its key or signature is too weak for OpenSSL's security level"
             fix = "Replace it, or set a lower SECLEVEL in configure="

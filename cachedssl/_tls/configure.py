@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import ssl
 import sys
-from contextlib import contextmanager, suppress
-from typing import Any, Iterator
+from contextlib import contextmanager
+from typing import Callable, Iterator, Union
 
 from .._errors import BadFile, ContextError, SingleUseOnly
 from .._formats import der
 from .._patches import temporarily
-from . import frozen, system_store
-from .files import BEING_REPLACED, snapshot
+from . import system_store
+from .files import BEING_REPLACED, AnyPath, snapshot
 from .settings import Configure
 from .trust_store import TrustStore
 from .watch import LoadedIdentity, Watch
@@ -23,12 +23,16 @@ _LOADERS = ("load_verify_locations", "set_default_verify_paths", "load_cert_chai
 _ABOUT_A_FILE = (ssl.SSLError, *BEING_REPLACED, IsADirectoryError, NotADirectoryError)
 _DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
 
+_Password = Union[str, bytes, bytearray, None]
+
 
 def run(store: TrustStore, configure: Configure) -> None:
     """`configure` may not turn checks off. `verify` alone decides whether to verify."""
-    context, loaders = store.context, _Loaders(store)
+    context = store.context
+    loaders = _Loaders(store)
     context.check_hostname = context.verify_mode != ssl.CERT_NONE  # The same on every urllib3.
-    before = context.verify_mode, context.check_hostname
+    verify_mode = context.verify_mode
+    check_hostname = context.check_hostname
     try:
         with temporarily(context, {name: getattr(loaders, name) for name in _LOADERS}):
             configure(context)
@@ -42,7 +46,7 @@ def run(store: TrustStore, configure: Configure) -> None:
     loaders.note_unseen_loads()
     if loaders.obstacle is not None:
         raise loaders.obstacle
-    if (context.verify_mode, context.check_hostname) != before:
+    if context.verify_mode != verify_mode or context.check_hostname != check_hostname:
         raise ValueError("configure= may not change verify_mode or check_hostname. Use verify=.")
 
 
@@ -66,12 +70,11 @@ class _Loaders:
     def __init__(self, store: TrustStore) -> None:
         self._store = store
         self._own = {name: getattr(store.context, name) for name in _LOADERS}
-        self._is_shared = frozen.is_ours(store.context)
         self._count = store.certificate_count()
 
     def note_unseen_loads(self) -> None:
         """A call such as ssl.SSLContext.load_verify_locations(context, path) passes us by."""
-        if self._is_shared and self._count != self._store.certificate_count():
+        if self._store.is_for_cache and self._count != self._store.certificate_count():
             reason = "configure= loads CAs from a place that cachedssl cannot see"
             self.obstacle = SingleUseOnly(reason, "Call the context's own methods.")
 
@@ -85,20 +88,31 @@ class _Loaders:
         finally:
             self._count = self._store.certificate_count()
 
-    def _watched(self, path: Any, holds_cas: bool = True) -> Any:
-        """The name under which OpenSSL gets it."""
-        return path and self._store.watch.add_file(os.fsdecode(path), holds_cas).name_to_load()
+    def _watched(self, path: AnyPath | None, holds_cas: bool = True) -> AnyPath | None:
+        """Watch the file from now on. Returns the name under which OpenSSL gets it."""
+        if not path:
+            return path
+        file = self._store.watch.add_file(os.fsdecode(path), holds_cas)
+        return file.name_to_load()
 
     def load_verify_locations(
-        self, cafile: Any = None, capath: Any = None, cadata: Any = None
+        self,
+        cafile: AnyPath | None = None,
+        capath: AnyPath | None = None,
+        cadata: str | bytes | None = None,
     ) -> None:
         store = self._store
         load = self._own["load_verify_locations"]
         with self._loading_cas():
-            directories = [] if capath is None else store.directories_in(os.fsdecode(capath))
-            is_read_ahead = bool(directories) and self._is_shared
-            if cafile or cadata or not is_read_ahead:
-                load(self._watched(cafile), None if is_read_ahead else capath, cadata)
+            directories = []
+            if capath is not None:
+                directories = store.directories_in(os.fsdecode(capath))
+            # A cached context gets a directory's entries, and never OpenSSL's own look-up.
+            is_read_ahead = bool(directories) and store.is_for_cache
+            if not is_read_ahead:
+                load(self._watched(cafile), capath, cadata)
+            elif cafile or cadata:
+                load(self._watched(cafile), None, cadata)
             if cafile:
                 store.texts.append(store.watch.files[os.fsdecode(cafile)].peek())
             if cadata:
@@ -112,7 +126,7 @@ class _Loaders:
             store.watch.system_store = system_store.state()
             paths = system_store.locate_openssls()
             files = {path: store.watch.add_file(path) for path in paths}
-            if not self._is_shared:
+            if not store.is_for_cache:
                 self._own["set_default_verify_paths"]()
                 store.texts.append(files[paths[0]].peek())
             elif sys.platform == "win32":
@@ -121,17 +135,30 @@ class _Loaders:
                 system_store.require_known(paths)
                 store.load_system_store(paths, files)
 
-    def load_cert_chain(self, certfile: Any, keyfile: Any = None, password: Any = None) -> None:
-        answers = [] if callable(password) else [password]
+    def load_cert_chain(
+        self,
+        certfile: AnyPath,
+        keyfile: AnyPath | None = None,
+        password: _Password | Callable[[], _Password] = None,
+    ) -> None:
+        """The password is kept, so that renewal.py can try the files after they have changed."""
+        load = self._own["load_cert_chain"]
+        cert_name = self._watched(certfile, holds_cas=False)
+        key_name = self._watched(keyfile, holds_cas=False)
+        used_password: _Password = None
+        if callable(password):
 
-        def ask() -> object:
-            answers.append(password())
-            return answers[-1]
+            def ask() -> _Password:
+                nonlocal used_password
+                used_password = password()
+                return used_password
 
-        names = [self._watched(path, holds_cas=False) for path in (certfile, keyfile)]
-        self._own["load_cert_chain"](*names, ask if callable(password) else password)
+            load(cert_name, key_name, ask)
+        else:
+            used_password = password
+            load(cert_name, key_name, password)
         key = os.fsdecode(keyfile) if keyfile else None
-        identity = LoadedIdentity(os.fsdecode(certfile), key, answers[-1] if answers else None)
+        identity = LoadedIdentity(os.fsdecode(certfile), key, used_password)
         self._store.watch.identities.append(identity)
 
 
@@ -139,7 +166,8 @@ def _as_pem(cadata: str | bytes) -> bytes:
     """`cadata` is PEM as text, or else one or more certificates as DER."""
     if isinstance(cadata, str):
         return cadata.encode()
-    with suppress(ValueError):
-        certificates = [each.whole for each in der.elements(bytes(cadata))]
-        return "".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode()
-    return b""
+    try:
+        certificates = [element.whole for element in der.elements(bytes(cadata))]
+    except ValueError:
+        return b""
+    return "".join(map(ssl.DER_cert_to_PEM_cert, certificates)).encode()

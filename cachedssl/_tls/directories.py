@@ -41,39 +41,66 @@ def read_ahead(directories: list[Snapshot], held: blocks.Contents, watch: Watch)
     OpenSSL looks only for a subject that it lacks, under the names HASH.0, HASH.1 and so on. So an
     entry is passed over, unread, if its subject is in `held` or in an earlier directory.
     """
-    known = held.certificates.copy()
-    stems = {der.entry_stem(certificate) for certificate in known}
-    found = []
-    others: dict[str, bytes | None] = {}  # For each other entry, the one thing that it holds.
+    reader = _Reader(held, watch)
     for directory in directories:
-        counts: dict[str, int] = {}  # How many entries of each stem have been reached.
+        reader.read(directory)
+    return ReadAhead(b"".join(reader.found), reader.first_odd_entry())
+
+
+class _Reader:
+    """An entry's *stem* is its name without the number: the hash of a subject, and "." or ".r"."""
+
+    def __init__(self, held: blocks.Contents, watch: Watch) -> None:
+        self.found: list[bytes] = []  # The PEM of each entry that a look-up would find.
+        self._watch = watch
+        self._held_crls = held.crls
+        self._known = held.certificates.copy()  # As DER: what is held, and what has been found.
+        self._answered_stems = {der.entry_stem(certificate) for certificate in self._known}
+        # Each entry that is misnamed or not plain, and the one thing that it holds, if it has one.
+        self._irregular: dict[str, bytes | None] = {}
+
+    def read(self, directory: Snapshot) -> None:
+        next_numbers: dict[str, int] = {}  # For each stem, the number that OpenSSL would try next.
         for name in sorted(directory.entries, key=len):  # That puts .9 before .10.
             stem = name.rstrip("0123456789").lower()
-            if stem in stems:
+            if stem in self._answered_stems:
                 continue
-            path = watch.add_entry(directory, name)
+            path = self._watch.add_entry(directory, name)
             if snapshot(path).signature is None:  # Dangling links are common.
                 continue
-            block = _first_block(path)
-            if block is None:
-                others[path] = None
-                continue
-            number = counts.get(stem, 0)
+            number = next_numbers.get(stem, 0)
             is_reached = name == f"{stem}{number}"  # OpenSSL stops at a gap.
-            is_found = is_reached and der.entry_stem(block.der, block.is_crl) == stem
-            if is_found:
-                found.append(block.text + b"\n")
-            if is_found and block.is_alone:
-                known.add(block.der)
-                counts[stem] = number + 1
-            else:
-                others[path] = block.der if block.is_alone else None
-        stems.update(counts)
-        # The first directory is searched for a CRL even if the context has one.
-        stems.update(der.entry_stem(crl, is_crl=True) for crl in held.crls)
-    # A copy of what the context has adds nothing. Many systems link each CA under an old hash too.
-    odd = [path for path, content in others.items() if content not in known]
-    return ReadAhead(b"".join(found), odd[0] if odd else None)
+            if self._read_entry(path, stem, is_reached):
+                next_numbers[stem] = number + 1
+        self._answered_stems.update(next_numbers)
+        # Only now, since the first directory is searched for a CRL even if the context has one.
+        for crl in self._held_crls:
+            self._answered_stems.add(der.entry_stem(crl, is_crl=True))
+
+    def _read_entry(self, path: str, stem: str, is_reached: bool) -> bool:
+        """Returns whether the entry is plain: one block, under the name that OpenSSL looks for."""
+        block = _first_block(path)
+        if block is None:
+            self._irregular[path] = None
+            return False
+        is_found = is_reached and der.entry_stem(block.der, block.is_crl) == stem
+        if is_found:
+            self.found.append(block.text + b"\n")
+        if not block.is_alone:
+            self._irregular[path] = None
+            return False
+        if not is_found:
+            self._irregular[path] = block.der
+            return False
+        self._known.add(block.der)
+        return True
+
+    def first_odd_entry(self) -> str | None:
+        """A copy of what the context has is harmless. Many systems also link CAs by an old hash."""
+        for path, content in self._irregular.items():
+            if content not in self._known:
+                return path
+        return None
 
 
 def _first_block(path: str) -> _Block | None:
@@ -99,5 +126,10 @@ def _first_block(path: str) -> _Block | None:
     if trust_settings and block.label != "TRUSTED CERTIFICATE":
         return None
     is_alone = not _MAY_BE_READ_OTHERWISE.search(after)
-    lines = block.text + after.partition(b"\n")[0]
-    return _Block(lines, signed.whole, block.label == blocks.CRL_LABEL, is_alone)
+    rest_of_last_line, _, _ = after.partition(b"\n")
+    return _Block(
+        text=block.text + rest_of_last_line,
+        der=signed.whole,
+        is_crl=block.label == blocks.CRL_LABEL,
+        is_alone=is_alone,
+    )

@@ -1,4 +1,11 @@
-"""What does this path hold, has that changed, and under which name does OpenSSL get it?"""
+"""What does this path hold, has that changed, and under which name does OpenSSL get it?
+
+A Snapshot is *current* while its path still holds the same content. There are three ways to ask:
+
+- `is_current` is the quick check that every request makes.
+- `stayed_current` is the strict check after a load. It reads the file again.
+- `were_current_when_last_seen` makes no system call. It goes by what other requests have seen.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +20,7 @@ import sys
 import time
 from collections import OrderedDict
 from importlib import import_module
-from typing import Dict
+from typing import Dict, Union
 
 from .._errors import BadFile, ContextError, LockedFile, MissingFile, Uncacheable
 from .._formats import blocks
@@ -38,6 +45,8 @@ BEING_REPLACED = (FileNotFoundError, PermissionError)
 real_os = import_module(os.name)
 HASHED_NAME = re.compile(r"[0-9a-f]{8}\.r?\d+", re.IGNORECASE)
 
+AnyPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
+
 
 class Snapshot:
     """What a path held at one moment. For a directory, that is the names of its entries."""
@@ -45,16 +54,24 @@ class Snapshot:
     digest = ""
     entries: tuple[str, ...] = ()  # The names under which OpenSSL looks in a directory.
     problem: ContextError | None = None  # Why it cannot be loaded into a cached context.
-    settled_at = 0.0
-    hashed_at = float("-inf")
+    settled_at = 0.0  # From this time on, any write to the file changes its signature.
+    hashed_at = float("-inf")  # When the content was last seen to have this digest.
+
+    signature: tuple[int, ...] | None = None  # Its inode, size and times. None if it is missing.
+    size = 0
+    is_directory = False
+    has_exact_times = False
 
     def __init__(self, path: str, status: os.stat_result | None) -> None:
         self.path = path
-        self.signature = _signature(status) if status else None
-        self.size = status.st_size if status else 0
-        self.is_directory = bool(status and stat.S_ISDIR(status.st_mode))
+        if status is None:
+            return
+        self.signature = _signature(status)
+        self.size = status.st_size
+        self.is_directory = stat.S_ISDIR(status.st_mode)
         # A write can hide from times that count whole seconds. Windows leaves ctime alone.
-        self.has_exact_times = bool(status and _last_write(status) % 10**9) and os.name != "nt"
+        has_fractions = _last_write(status) % 10**9 != 0
+        self.has_exact_times = has_fractions and os.name != "nt"
 
     @property
     def is_sound_file(self) -> bool:
@@ -80,31 +97,36 @@ class Snapshot:
         self.hashed_at = now
         return True
 
-    def has_changed(self) -> bool:
-        """Read the path again, whatever its timestamps say. It is called after a load.
+    def stayed_current(self) -> bool:
+        """Whether the path held this content during the whole of a load that has just ended.
 
-        The signature counts too, so that content which was swapped and put back is a change.
+        It is read again, whatever its timestamps say. The signature has to be the same too, since
+        content may have been swapped and put back.
         """
         now = _take(self.path)
-        return (now.signature, now.digest) != (self.signature, self.digest)
+        return now.signature == self.signature and now.digest == self.digest
 
     def wait_until_settled(self) -> None:
         """Wait until the file clock has moved on, so that any write changes the signature.
 
-        Without this, a swap and its undoing within one tick would go unseen by `has_changed`.
+        Without this, a swap and its undoing within one tick would go unseen by `stayed_current`.
         """
-        if (seconds := self.settled_at - time.monotonic()) > 0:
+        seconds = self.settled_at - time.monotonic()
+        if seconds > 0:
             time.sleep(min(seconds, _TICK_SECONDS))
 
     def name_to_load(self) -> str:
         return fixed_name(self.path) or self.path
 
     def read(self) -> bytes:
-        return read_file(self.name_to_load(), self.path)[0]
+        data, _ = read_file(self.name_to_load(), self.path)
+        return data
 
     def peek(self) -> bytes:
         """What the file holds now, or nothing if it cannot be read."""
-        return read_quickly(self.path, self.size or MAX_BYTES) if self.is_sound_file else b""
+        if not self.is_sound_file:
+            return b""
+        return read_quickly(self.path, self.size or MAX_BYTES)
 
 
 Files = Dict[str, Snapshot]
@@ -115,8 +137,11 @@ _copies: OrderedDict[str, bytes] = OrderedDict()  # By digest, so paths with one
 
 
 def snapshot(path: str) -> Snapshot:
+    """What the path holds now. The same object is returned for as long as it is current."""
     known = _latest.get(path, _NEVER_SEEN)
-    return known if known.is_current() else _take(path)
+    if known.is_current():
+        return known
+    return _take(path)
 
 
 def are_current(files: Files) -> bool:
@@ -124,18 +149,18 @@ def are_current(files: Files) -> bool:
     return all(snapshot(path).digest == file.digest for path, file in files.items())
 
 
-def are_latest(files: Files) -> bool:
-    """Whether a new look would give these very snapshots. It also renews the process's record."""
+def are_current_and_untouched(files: Files) -> bool:
+    """The same, but a `touch` counts too: a new look would give these very snapshots."""
     return all(snapshot(path) is file for path, file in files.items())
 
 
-def have_changed(files: Files) -> bool:
-    return any(file.has_changed() for file in files.values())
+def stayed_current(files: Files) -> bool:
+    return all(file.stayed_current() for file in files.values())
 
 
-def are_superseded(files: Files) -> bool:
-    """Whether anyone has since seen other content at one of the paths. It makes no system call."""
-    return any(_latest.get(path, file).digest != file.digest for path, file in files.items())
+def were_current_when_last_seen(files: Files) -> bool:
+    """False once any request has seen other content at one of the paths."""
+    return all(_latest.get(path, file).digest == file.digest for path, file in files.items())
 
 
 def forget() -> None:
@@ -148,7 +173,7 @@ def digest_of(data: bytes) -> str:
 
 
 def _has_digest(data: bytes, digest: str) -> bool:
-    """Keeps a copy for the next time, but only of a file whose blocks are all certificates."""
+    """It keeps a copy of a big bundle, to compare with next time. A key is never copied."""
     if data == _copies.get(digest):
         return True
     if digest_of(data) != digest:
@@ -160,7 +185,9 @@ def _has_digest(data: bytes, digest: str) -> bool:
 
 def signature(path: str) -> tuple[int, ...] | None:
     status = status_of(path)
-    return None if status is None else _signature(status)
+    if status is None:
+        return None
+    return _signature(status)
 
 
 def _signature(status: os.stat_result) -> tuple[int, ...]:
@@ -170,19 +197,17 @@ def _signature(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _take(path: str) -> Snapshot:
+    """Read the path, and record what it holds as the latest that is known."""
     status = status_of(path)
     known = _latest.get(path, _NEVER_SEEN)
     try:
         file, written_at = _hash(path, status)
     except ContextError as problem:
-        file = Snapshot(path, status)
-        file.problem = problem.with_traceback(None)
-        # An open connection needs no file on stock, so it outlives a file that is only unreadable.
-        file.digest = known.digest if known.signature == file.signature else repr(file.signature)
-        return file
-    if (known.signature, known.digest) == (file.signature, file.digest):
+        return _unreadable(Snapshot(path, status), problem, known)
+    if known.signature == file.signature and known.digest == file.digest:
         file = known  # Requests hold it, and it need be hashed only once for all of them.
-    if abs(time.time() - written_at) < _TICK_SECONDS:
+    was_just_written = abs(time.time() - written_at) < _TICK_SECONDS
+    if was_just_written:
         file.settled_at = time.monotonic() + _TICK_SECONDS
     else:
         file.hashed_at = time.monotonic()
@@ -190,13 +215,21 @@ def _take(path: str) -> Snapshot:
     return file
 
 
+def _unreadable(file: Snapshot, problem: ContextError, known: Snapshot) -> Snapshot:
+    """On stock an open connection needs no file. So a file that is only locked keeps its digest."""
+    file.problem = problem.with_traceback(None)
+    if known.signature == file.signature:
+        file.digest = known.digest
+    else:
+        file.digest = repr(file.signature)
+    return file
+
+
 def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
     """A snapshot with its digest, and the time of the last write that it reflects."""
     if status is None:
         raise MissingFile(path, path)
-    # On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it.
-    name = "" if sys.platform in ("linux", "win32") else fixed_name(path) or path
-    if stat.S_ISFIFO(status.st_mode) or name.startswith("/dev/fd/"):
+    if _is_descriptor(path) or stat.S_ISFIFO(status.st_mode):
         raise Uncacheable("a pipe or a descriptor can be read only once", "Name a regular file.")
     if stat.S_ISDIR(status.st_mode):
         return _hash_directory(path, status)
@@ -210,14 +243,23 @@ def _hash(path: str, status: os.stat_result | None) -> tuple[Snapshot, float]:
     return file, _last_write(opened) / 1e9
 
 
+def _is_descriptor(path: str) -> bool:
+    """On macOS and the BSDs, opening /dev/fd/N duplicates N, so hashing would consume it."""
+    if sys.platform in ("linux", "win32"):
+        return False
+    name = fixed_name(path) or path
+    return name.startswith("/dev/fd/")
+
+
 def _hash_directory(path: str, status: os.stat_result) -> tuple[Snapshot, float]:
     """The signature is in the digest, so that an entry which is renamed into place counts."""
     directory = Snapshot(path, status)
     try:
-        directory.entries = tuple(sorted(filter(HASHED_NAME.fullmatch, os.listdir(path))))
+        names = os.listdir(path)
     except OSError as error:
         raise_unless_about_a_file(error)
         raise Uncacheable("a CA directory cannot be listed", "Check its permissions.") from None
+    directory.entries = tuple(sorted(filter(HASHED_NAME.fullmatch, names)))
     state = repr((directory.signature, directory.entries))
     directory.digest = "directory:" + digest_of(state.encode())
     return directory, _last_write(status) / 1e9
@@ -243,17 +285,22 @@ def fixed_name(path: str) -> str | None:
     if encoded != os.fsencode(resolved) or len(encoded) > _MAX_LENGTH:
         return None
     # The kernel follows links under /proc and /dev/fd to other files than their text names.
-    given, found = status_of(path), status_of(resolved)
-    return resolved if given and found and os.path.samestat(given, found) else None
+    given = status_of(path)
+    found = status_of(resolved)
+    if given is None or found is None or not os.path.samestat(given, found):
+        return None
+    return resolved
 
 
 def status_of(path: str) -> os.stat_result | None:
     """None where os.path.exists says False."""
     try:
         return os.stat(path)
-    except (OSError, ValueError) as error:  # The second is for a null byte in the path.
-        if isinstance(error, OSError) and error.filename is None:  # A signal handler raised it.
+    except OSError as error:
+        if error.filename is None:  # A signal handler raised it.
             raise
+        return None
+    except ValueError:  # The path has a null byte.
         return None
 
 

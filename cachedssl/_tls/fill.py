@@ -11,7 +11,7 @@ from .._diagnostics.events import CALoad
 from .._errors import BadFile, ContextError, LockedFile, SingleUseOnly, TooWeak
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
-from . import frozen, system_store
+from . import system_store
 from .files import BEING_REPLACED, MAX_BYTES, Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .settings import Identity, Source, TLSSettings
 from .trust_store import TrustStore
@@ -29,12 +29,12 @@ class BuiltContext(NamedTuple):
 
 
 def fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bool) -> BuiltContext:
+    """With `may_repair`, a CA file that OpenSSL refuses is converted in memory."""
     try:
         return _fill(store, settings, files, may_repair)
     except SingleUseOnly as obstacle:
-        obstacle.are_files_current = (
-            store.watch.is_current
-        )  # Caching resumes once an entry is mended.
+        # So caching resumes once an entry is mended.
+        obstacle.are_files_current = store.watch.is_current
         raise
 
 
@@ -68,9 +68,9 @@ def _fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: bo
 
 def _require_exact_if_wrapped(store: TrustStore) -> None:
     """A wrapper around a loader may load anything."""
-    if not frozen.is_ours(store.context) or store.certificate_count() is None:
+    if not store.is_for_cache or store.certificate_count() is None:
         return
-    if replaced_members(type(store.context).__bases__[0]):
+    if replaced_members(store.library_class()):
         store.require_exact()
 
 
@@ -79,10 +79,8 @@ def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair
     result = CALoad()
     if settings.system_store:
         _load_system_store(store, settings.system_store, files)
-    if (data := settings.ca_data) is not None:
-        text = data if isinstance(data, str) else ssl.DER_cert_to_PEM_cert(data)
-        if not store.try_load(text.encode(), cadata=data):
-            raise ContextError("OpenSSL refuses ca_cert_data")
+    if settings.ca_data is not None:
+        _load_ca_data(store, settings.ca_data)
     for path in settings.ca_paths:
         if files[path].is_directory:
             _load_ca_directory(store, files[path], settings)
@@ -100,13 +98,23 @@ def _load_cas(store: TrustStore, settings: TLSSettings, files: Files, may_repair
     return result
 
 
+def _load_ca_data(store: TrustStore, data: str | bytes) -> None:
+    """urllib3's `ca_cert_data` is PEM as text, or else DER."""
+    if isinstance(data, str):
+        pem = data
+    else:
+        pem = ssl.DER_cert_to_PEM_cert(data)
+    if not store.try_load(pem.encode(), cadata=data):
+        raise ContextError("OpenSSL refuses ca_cert_data")
+
+
 def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) -> None:
     """urllib3 calls load_default_certs, and so do we.
 
-    On a shared context, the loads that it asks for are only noted. If they are the expected ones,
-    we make them ourselves, without the look-up.
+    That would add OpenSSL's look-up in a directory, which a cached context must not have. So there
+    its loads are only noted. If they are the expected ones, we make them ourselves.
     """
-    if not frozen.is_ours(store.context):
+    if not store.is_for_cache:
         store.context.load_default_certs()
         return
     asked_for: list[object] = []
@@ -115,8 +123,9 @@ def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) 
         asked_for.append(_OPENSSLS_DEFAULTS)
 
     def note_load(cafile: object = None, capath: object = None, cadata: object = None) -> None:
-        if cafile or capath:
-            asked_for.append(cafile or capath)
+        path = cafile or capath
+        if path:
+            asked_for.append(path)
         else:  # Windows' own store.
             store.load(cadata=cadata)
 
@@ -126,7 +135,10 @@ def _load_system_store(store: TrustStore, paths: tuple[str, ...], files: Files) 
     fallbacks = [path for path in system_store.fallbacks() if path is not None]
     if asked_for != [*fallbacks, _OPENSSLS_DEFAULTS]:
         raise SingleUseOnly("a patch loads CAs that cachedssl does not watch")
-    if not store.load_system_store(paths, files) and paths[0] in fallbacks:  # Python raises then.
+    is_accepted = store.load_system_store(paths, files)
+    if (
+        not is_accepted and paths[0] in fallbacks
+    ):  # Python raises for a fallback, but no other file.
         raise SingleUseOnly(f"OpenSSL refuses {paths[0]}", "Install the system's CAs again.")
 
 
@@ -138,19 +150,25 @@ def _load_bundle(
     It parses a whole file before it trusts any of it, so nothing is left of a refused attempt.
     """
     if isinstance(source, str):
-        name, data = source, files[source].read()
+        name = source
+        data = files[source].read()
         is_accepted = store.try_load(data, name, cafile=files[source].name_to_load())
     else:
-        name, data = "the data given as extra_ca", source
+        name = "the data given as extra_ca"
+        data = source
         is_accepted = len(data) <= MAX_BYTES and blocks.has_cas(data) and store.try_load_text(data)
-    if not (is_accepted or may_repair):
+    if is_accepted:
+        result.note_loaded(name, data, is_repaired=False)
+        return
+    if not may_repair:
         raise BadFile(f"OpenSSL refuses {name}", name)
-    loaded = data
-    if not is_accepted:
-        from .repaired import load_refused
 
-        loaded = load_refused(store, data, source)
-    result.note_loaded(name, loaded, is_repaired=loaded != data and isinstance(source, str))
+    from .repaired import load_refused
+
+    loaded = load_refused(store, data, source)
+    # Data may come in any form. Only a file is expected to be plain PEM, and so gets a warning.
+    is_repaired = loaded != data and isinstance(source, str)
+    result.note_loaded(name, loaded, is_repaired)
 
 
 def _load_ca_directory(store: TrustStore, directory: Snapshot, settings: TLSSettings) -> None:
@@ -184,7 +202,7 @@ def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Fil
 
 def _load_as_stock_does(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:
     cert = files[str(identity.cert)]
-    key = files[str(identity.key or identity.cert)]
+    key = files[identity.key_path()]
     password = identity.password
     if password is None:
         refuse_if_encrypted(key)

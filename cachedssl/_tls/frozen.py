@@ -11,7 +11,7 @@ import os
 import ssl
 from typing import Any, Callable, NoReturn
 
-from .files import snapshot
+from .files import AnyPath, snapshot
 from .settings import HashedSettings
 
 
@@ -37,16 +37,31 @@ class _Record:
             return True
         return self.calls.get(method) == arguments
 
-    def holds(self, cafile: Any = None, capath: Any = None, cadata: Any = None) -> bool:
+    def holds(
+        self,
+        cafile: AnyPath | None = None,
+        capath: AnyPath | None = None,
+        cadata: str | bytes | None = None,
+    ) -> bool:
         """Whether the context was filled from this very content, so that a load adds nothing."""
+        if cafile is None and capath is None and cadata is None:  # The ssl module refuses that.
+            return False
+        offered: set[object] = set()
         # By identity: a caller who names the same path does ask for it, and must get an error.
-        if cafile is not None and cafile is self.unasked_file:
-            return (capath is None and cadata is None) or self.holds(None, capath, cadata)
-        paths = [os.fsdecode(path) for path in (cafile, capath) if path is not None]
-        offered: set[object] = {snapshot(path).digest for path in paths}
-        if cadata is not None:
-            offered.add(cadata.encode() if isinstance(cadata, str) else bytes(cadata))
-        return bool(offered) and offered <= self.cas
+        if cafile is not None and cafile is not self.unasked_file:
+            offered.add(snapshot(os.fsdecode(cafile)).digest)
+        if capath is not None:
+            offered.add(snapshot(os.fsdecode(capath)).digest)
+        if isinstance(cadata, str):
+            offered.add(cadata.encode())
+        elif cadata is not None:
+            offered.add(bytes(cadata))
+        return offered.issubset(self.cas)
+
+
+def _record_of(context: ssl.SSLContext) -> _Record:
+    record: _Record = vars(context)["_cachedssl"]
+    return record
 
 
 def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
@@ -58,9 +73,9 @@ def record_writes(context: ssl.SSLContext, alpn: tuple[str, ...]) -> None:
         context.set_alpn_protocols(alpn)
 
 
-def freeze(context: ssl.SSLContext, content: HashedSettings) -> None:
-    record = vars(context)["_cachedssl"]
-    record.cas = {*content.ca_paths, *content.extra_ca}
+def freeze(context: ssl.SSLContext, filled_from: HashedSettings) -> None:
+    record = _record_of(context)
+    record.cas = {*filled_from.ca_paths, *filled_from.extra_ca}
     record.is_frozen = True
 
 
@@ -69,19 +84,22 @@ def pass_over(context: ssl.SSLContext, unasked_file: str | None) -> None:
 
     Debian's urllib3 loads the system's file into any context, unless it is given other `ca_certs`.
     """
-    vars(context)["_cachedssl"].unasked_file = unasked_file
+    _record_of(context).unasked_file = unasked_file
 
 
-def is_ours(context: object) -> bool:
-    """Whether cachedssl stands behind its methods, which then account for their own loads."""
+def is_from_cachedssl(context: object) -> bool:
+    """Whether a context that a program supplies is get_context's, or one for `other_clients`.
+
+    Its methods skip a repeated load by themselves.
+    """
     return hasattr(context, "_cachedssl")
 
 
 # Derived when a context is built, never at import: gevent replaces the base class.
 @functools.lru_cache(maxsize=8)
-def _read_only_class(base: Any) -> type[ssl.SSLContext]:
-    def set_attribute(self: Any, name: str, value: object) -> None:
-        if not self._cachedssl.is_frozen:
+def _read_only_class(base: type[ssl.SSLContext]) -> type[ssl.SSLContext]:
+    def set_attribute(self: ssl.SSLContext, name: str, value: object) -> None:
+        if not _record_of(self).is_frozen:
             base.__setattr__(self, name, value)
         elif not hasattr(self, name) or getattr(self, name) != value:
             raise SharedContextError(name)
@@ -89,10 +107,15 @@ def _read_only_class(base: Any) -> type[ssl.SSLContext]:
     def delete_attribute(self: ssl.SSLContext, name: str) -> NoReturn:
         raise SharedContextError(name)
 
-    members: dict[str, object] = {"__slots__": (), "__module__": __name__}
-    members.update(__setattr__=set_attribute, __delattr__=delete_attribute)
+    members: dict[str, object] = {
+        "__slots__": (),
+        "__module__": __name__,
+        "__setattr__": set_attribute,
+        "__delattr__": delete_attribute,
+    }
     for name in dir(base):
-        if name.lstrip("_").startswith(("load_", "set_")) and callable(getattr(base, name)):
+        is_named_like_a_write = name.lstrip("_").startswith(("load_", "set_"))
+        if is_named_like_a_write and callable(getattr(base, name)):
             members[name] = _guard(base, name)
     if not ssl.HAS_NEVER_CHECK_COMMON_NAME:
         # Here it is always true. urllib3 2 obeys that in a supplied context, but not in its own.
@@ -107,10 +130,9 @@ def _guard(base: type, name: str) -> Callable[..., object]:
     client certificate or CA would reach every other user of the context.
     """
 
-    def method(self: Any, *args: Any, **kwargs: Any) -> object:
-        record = self._cachedssl
-        given = (*args, *kwargs.values())
-        arguments = [tuple(each) if isinstance(each, list) else each for each in given]
+    def method(self: ssl.SSLContext, *args: Any, **kwargs: Any) -> object:
+        record = _record_of(self)
+        arguments = [_immutable(value) for value in (*args, *kwargs.values())]
         if not record.is_frozen:
             if name.startswith("set_"):  # Never a load, whose arguments may hold a password.
                 record.calls[name] = arguments
@@ -122,3 +144,10 @@ def _guard(base: type, name: str) -> Callable[..., object]:
         raise SharedContextError(name)
 
     return method
+
+
+def _immutable(argument: object) -> object:
+    """The caller may change a list after the call."""
+    if isinstance(argument, list):
+        return tuple(argument)
+    return argument

@@ -12,6 +12,9 @@ from .._errors import Uncacheable
 from .._formats import blocks
 from .files import raise_unless_about_a_file, real_os
 
+_PIPE_BYTES = 65536  # What a pipe holds on Linux, unless it is enlarged.
+_F_SETPIPE_SZ = 1031  # Python names it from 3.10.
+
 
 def path_to(data: bytes, stack: ExitStack) -> str | None:
     """A path that can be read once while `stack` is open, or None if this system has none."""
@@ -22,8 +25,10 @@ def path_to(data: bytes, stack: ExitStack) -> str | None:
     except OSError as error:
         raise_unless_about_a_file(error)
         raise
+    if descriptor is None:
+        return None
     for path in (f"/dev/fd/{descriptor}", f"/proc/self/fd/{descriptor}"):
-        if descriptor is not None and real_os.access(path, os.F_OK):
+        if real_os.access(path, os.F_OK):
             return path
     return None
 
@@ -35,7 +40,8 @@ def path_to_public(data: bytes, stack: ExitStack) -> str:
 
 def temporary_file(data: bytes, stack: ExitStack) -> str:
     try:
-        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.pem")
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        path = os.path.join(directory, "data.pem")
         with io.BufferedWriter(io.FileIO(path, "w")) as file:
             file.write(data)
     except OSError as error:
@@ -53,8 +59,10 @@ def _in_a_memory_file(data: bytes, stack: ExitStack) -> int | None:
         return None
     try:
         descriptor = os.memfd_create("cachedssl")
-    except (AttributeError, OSError) as error:  # Only Linux has it, and some sandboxes forbid it.
-        if isinstance(error, OSError) and error.errno is None:  # A signal handler raised it.
+    except AttributeError:  # Only Linux has it.
+        return None
+    except OSError as error:  # Some sandboxes forbid it.
+        if error.errno is None:  # A signal handler raised it.
             raise
         return None
     file = stack.enter_context(io.BufferedWriter(io.FileIO(descriptor, "w")))
@@ -67,10 +75,13 @@ def _in_a_pipe(data: bytes, stack: ExitStack) -> int | None:
     reader, writer = real_os.pipe()
     stack.callback(real_os.close, reader)
     with io.FileIO(writer, "w") as file:
-        if sys.platform == "linux" and len(data) > 65536:
+        if sys.platform == "linux" and len(data) > _PIPE_BYTES:
             import fcntl
 
             with suppress(PermissionError):
-                fcntl.fcntl(writer, 1031, len(data))  # F_SETPIPE_SZ, which Python names from 3.10.
+                fcntl.fcntl(writer, _F_SETPIPE_SZ, len(data))
         real_os.set_blocking(writer, False)  # Nobody is reading yet.
-        return reader if file.write(data) == len(data) else None
+        written = file.write(data)
+    if written != len(data):
+        return None
+    return int(reader)

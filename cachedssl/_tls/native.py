@@ -11,7 +11,7 @@ from .._formats.blocks import Contents
 
 def class_of(context_class: type) -> Any:
     """The base class that is written in C, which nobody can patch."""
-    return context_class.__mro__[-2]
+    return context_class.__mro__[-2]  # The last is `object`.
 
 
 def new_context() -> ssl.SSLContext:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import ssl
-from typing import Callable, Iterable
+from typing import Callable, Iterable, NamedTuple
 from weakref import WeakKeyDictionary
 
 from .._diagnostics import counts, events
@@ -16,9 +16,19 @@ from .._locking import lock, single_flight
 from .._patches import ca_loaders
 from .files import snapshot
 
+
+class _Load(NamedTuple):
+    """What one call of load_verify_locations adds to a context."""
+
+    file_digest: str | None
+    directory: str | None  # OpenSSL keeps only its name, and reads the entries during handshakes.
+    data: str | bytes | None
+    loaders: tuple[object, ...]  # A wrapper around the method may load something else.
+
+
 # For each context: what it has loaded, and how many seconds that took.
-_held: WeakKeyDictionary[ssl.SSLContext, dict[object, float]] = WeakKeyDictionary()
-# For each context, the list of every handshake under way. The last one is in force.
+_held: WeakKeyDictionary[ssl.SSLContext, dict[_Load, float]] = WeakKeyDictionary()
+# For each context, the ALPN list of every handshake under way. The context has the last of them.
 _under_way: WeakKeyDictionary[ssl.SSLContext, list[list[str]]] = WeakKeyDictionary()
 
 
@@ -29,34 +39,41 @@ def load_once(
     cadata: str | bytes | None = None,
 ) -> None:
     """Stands in for context.load_verify_locations, and raises whatever that raises."""
-    file = None if cafile is None else snapshot(os.fsdecode(cafile))
-    if file and file.problem:
-        context.load_verify_locations(cafile, capath, cadata)
-        counts.add(loads=1)
-        return
-    cadata = bytes(cadata) if isinstance(cadata, bytearray) else cadata
-    # OpenSSL keeps only a directory's name, and reads the entries during handshakes.
-    content = (file and file.digest, capath, cadata, ca_loaders(type(context)))
+    file = None
+    digest = None
+    if cafile is not None:
+        file = snapshot(os.fsdecode(cafile))
+        digest = file.digest
+        if file.problem is not None:  # Its content is unknown, so no load of it is a repeat.
+            context.load_verify_locations(cafile, capath, cadata)
+            counts.add(loads=1)
+            return
+    if isinstance(cadata, bytearray):
+        cadata = bytes(cadata)
+    load = _Load(digest, capath, cadata, ca_loaders(type(context)))
     with lock:
         held = _held.setdefault(context, {})
 
     def load_unless_held() -> bool:
-        if content in held:  # Another thread has just loaded it.
+        if load in held:  # Another thread has just loaded it.
             return False
+        name = None
         if file is not None:
             file.wait_until_settled()
+            name = file.name_to_load()
         started = counts.clock()
-        context.load_verify_locations(file.name_to_load() if file else None, capath, cadata)
+        context.load_verify_locations(name, capath, cadata)
         seconds = counts.clock() - started
-        if file is None or not file.has_changed():
-            held[content] = seconds
+        if file is None or file.stayed_current():
+            held[load] = seconds
         return True
 
-    if content not in held and single_flight((id(context), content), load_unless_held):
+    has_loaded = load not in held and single_flight((id(context), load), load_unless_held)
+    if has_loaded:
         counts.add(loads=1)
-        events.first_use(hash(content))  # Which keeps no data alive.
+        events.first_use(hash(load))  # The hash keeps no data alive.
     else:
-        events.load_saved(held[content])
+        events.load_saved(held[load])
 
 
 class AlpnGuard:
@@ -74,11 +91,14 @@ class AlpnGuard:
         self._protocols = list(protocols)
 
     def run(self, wrap: Callable[..., object], *args: object, **kwargs: object) -> object:
-        if (protocols := self._protocols) is None:  # urllib3 1.25 sets none.
+        """Call `wrap`, the context's wrap_socket or wrap_bio, with the list in place."""
+        protocols = self._protocols
+        if protocols is None:  # urllib3 1.25 sets none.
             return wrap(*args, **kwargs)
         with lock:
             under_way = _under_way.setdefault(self._context, [])
-            if under_way[-1:] != [protocols]:
+            is_in_place = under_way[-1:] == [protocols]
+            if not is_in_place:
                 self._context.set_alpn_protocols(protocols)
             under_way.append(protocols)
         try:

@@ -25,11 +25,17 @@ def load_refused(store: TrustStore, data: bytes, source: Source) -> bytes:
             raise Unreadable("it is over 16 MiB. Pass only the CA's certificates")
         if blocks.has_cas(data) and store.try_load_text(data):
             return data
-        return next(pem for pem in bundles.readings(data) if store.try_load_text(pem))
+        readings = bundles.readings(data)  # After the last one, it raises Unreadable.
+        pem = next(readings)
+        while not store.try_load_text(pem):
+            pem = next(readings)
+        return pem
 
 
 def name_of(source: Source, argument: str) -> str:
-    return source if isinstance(source, str) else f"the data given as {argument}"
+    if isinstance(source, str):
+        return source
+    return f"the data given as {argument}"
 
 
 @contextmanager
@@ -39,5 +45,6 @@ def blaming(source: Source, argument: str, role: str) -> Iterator[None]:
         yield
     except Unreadable as cause:
         name = name_of(source, argument)
-        text = str(cause).replace("{file}", shlex.quote(name) if name is source else "FILE")
+        name_in_commands = shlex.quote(source) if isinstance(source, str) else "FILE"
+        text = str(cause).replace("{file}", name_in_commands)
         raise BadFile(f"Cannot use {name} as {role}: {text}", name) from None

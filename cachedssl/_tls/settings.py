@@ -1,4 +1,9 @@
-"""What a context is asked to hold, and the part of the cache key that follows from it."""
+"""What a context is asked to hold, and the part of the cache key that follows from it.
+
+TLSSettings names files. HashedSettings is the same with each file's digest in place of its name, so
+two are equal only if they trust the same CAs and send the same certificate. It is the core of both
+the CacheKey of a context (cache.py) and the ConnectionTag of a connection (_connection/info.py).
+"""
 
 from __future__ import annotations
 
@@ -15,11 +20,17 @@ from .files import Files, digest_of, snapshot
 
 Configure = Callable[[ssl.SSLContext], object]
 Source = Union[str, bytes]  # A path is str, and data is bytes.
-# Not a URL with a password or a query, and not padded base64.
-_CERTIFICATE_FILE = (
-    r"(?i)[][\w ./\\~$%{}()&+,'#:=*-]{0,255}(?<!=)\.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)"
-)
-_SHORT_NAMES = r"([^/\\]{0,48}[/\\]){0,48}[^/\\]{0,48}"
+
+# Text that is safe to show in an error, even though no such file exists.
+_CERTIFICATE_FILE = r"""(?ix)
+    [][\w\ ./\\~$%{}()&+,'\#:=*-]{0,255}  # No @ or ?, as in a URL with a password or a query.
+    (?<!=)                                # Not padded base64.
+    \.(pem|crt|cert?|der|key|p7[bc]|p12|pfx|pk?8|jks)
+"""
+_SHORT_NAME = r"[^/\\]{0,48}"
+_PATH_OF_SHORT_NAMES = rf"({_SHORT_NAME}[/\\]){{0,48}}{_SHORT_NAME}"
+_WORD_AS_DIRECTORY = r"(?<![^/])[A-Z]?[a-z]{3,}/"  # Such as "home/" or "Users/".
+_BASE64_OF_A_KEY = r"[A-Za-z0-9+/]{43}"  # 32 bytes, the shortest key.
 _A_PATH_WAS_EXPECTED = "A path was expected. For the data itself, use ClientCert or extra_ca"
 _WRAPPING = " \t\r\n\"'"  # What a .env file or a secret store leaves around a value.
 
@@ -31,8 +42,10 @@ class Configurer:
         if not callable(function):
             raise TypeError(f"configure must be a function, not {type(function).__name__}")
         self.function = function
-        # `obj.method` is a new object each time. It compares by the identity of its two parts.
-        self._identity = function if isinstance(function, MethodType) else id(function)
+        self._identity: MethodType | int = id(function)
+        if isinstance(function, MethodType):
+            # `obj.method` is a new object each time. It compares by the identity of its two parts.
+            self._identity = function
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Configurer) and self._identity == other._identity
@@ -51,6 +64,31 @@ class Identity(NamedTuple):
 
     def paths(self) -> list[str]:
         return [source for source in (self.cert, self.key) if isinstance(source, str)]
+
+    def key_path(self) -> str:
+        """For plain PEM files. Without a file of its own, the key is in the certificate's."""
+        return str(self.key or self.cert)
+
+    def hashed(self, files: Files) -> Identity:
+        """With a digest in place of each path, key and password."""
+        key = self.key
+        if key:
+            key = _digest(key, files)
+        password = self.password
+        if password:
+            password = digest_of(password).encode()
+        return Identity(_digest(self.cert, files), key, password, self.is_any_format)
+
+    def without_secrets(self) -> Identity:
+        """With a digest in place of any data and the password. Paths stay as they are."""
+        hidden = self
+        if isinstance(self.cert, bytes):
+            hidden = hidden._replace(cert=digest_of(self.cert).encode())
+        if isinstance(self.key, bytes):
+            hidden = hidden._replace(key=digest_of(self.key).encode())
+        if isinstance(self.password, bytes):
+            hidden = hidden._replace(password=digest_of(self.password).encode())
+        return hidden
 
     def __repr__(self) -> str:
         return _name_of(self.cert)
@@ -95,6 +133,7 @@ class TLSSettings(NamedTuple):
         return system_store.is_mostly_a_directory(self.ca_paths or self.system_store)
 
     def snapshots(self) -> Files:
+        """What each file holds now. Only a file of the system store may be missing."""
         files = {path: snapshot(path) for path in self.system_store}
         for source, role in self._sources():
             if isinstance(source, str):
@@ -110,13 +149,26 @@ class TLSSettings(NamedTuple):
                 raise OSError(str(self._missing(source, role)))
 
     def _missing(self, path: str, role: str) -> MissingFile:
-        is_in_a_client_cert = self.identity and self.identity.is_any_format
-        name = quoted(path)
-        if path in self.ca_paths or not (path in self.extra_ca or is_in_a_client_cert):
-            name = path if _is_ordinary_path(path) else f"{name}. {_A_PATH_WAS_EXPECTED}"
-        elif self.identity and path == self.identity.key and not may_be_shown(path):
-            name += ". A password goes in password="
-        return MissingFile(f"Could not find {role}, invalid path: {name}", path)
+        return MissingFile(f"Could not find {role}, invalid path: {self._describe(path)}", path)
+
+    def _describe(self, path: str) -> str:
+        """A missing file, for an error. The text may really be a key or a password."""
+        if not self._may_be_data(path):
+            if _is_ordinary_path(path):
+                return path
+            return f"{quoted(path)}. {_A_PATH_WAS_EXPECTED}"
+        is_key = self.identity is not None and path == self.identity.key
+        if is_key and not may_be_shown(path):
+            return f"{quoted(path)}. A password goes in password="
+        return quoted(path)
+
+    def _may_be_data(self, path: str) -> bool:
+        """Whether it was given to extra_ca or ClientCert, which take data as well as paths."""
+        if path in self.ca_paths:
+            return False
+        if path in self.extra_ca:
+            return True
+        return self.identity is not None and self.identity.is_any_format
 
     def _sources(self) -> Iterator[tuple[Source | None, str]]:
         """Each source, with what stock requests calls it when it is missing."""
@@ -128,35 +180,27 @@ class TLSSettings(NamedTuple):
 
     def hashed(self, files: Files) -> HashedSettings:
         """CAs that were given as data stay as they are, so that they never equal a file."""
-
-        def digest(source: Source) -> str:
-            return files[source].digest if isinstance(source, str) else digest_of(source)
-
+        extra_ca: list[Source] = []
+        for source in self.extra_ca:
+            if isinstance(source, str):
+                extra_ca.append(files[source].digest)
+            else:
+                extra_ca.append(source)
         identity = None
         if self.identity is not None:
-            cert, key, password, is_any_format = self.identity
-            hidden = password and digest(password).encode()
-            identity = Identity(digest(cert), key and digest(key), hidden, is_any_format)
+            identity = self.identity.hashed(files)
         return HashedSettings(*self)._replace(
-            ca_paths=tuple(map(digest, self.ca_paths)),
-            extra_ca=tuple(digest(ca) if isinstance(ca, str) else ca for ca in self.extra_ca),
+            ca_paths=_digests(self.ca_paths, files),
+            extra_ca=tuple(extra_ca),
             identity=identity,
-            system_store=tuple(map(digest, self.system_store)),
+            system_store=_digests(self.system_store, files),
         )
 
     def without_secrets(self) -> TLSSettings:
-        """For a table that outlives the context. A key or a password becomes its digest."""
+        """For a table that outlives the context."""
         if self.identity is None:
             return self
-
-        def hidden(source: Source | None) -> bytes | None:
-            return digest_of(source).encode() if isinstance(source, bytes) else None
-
-        cert, key, password, is_any_format = self.identity
-        identity = Identity(
-            hidden(cert) or cert, hidden(key) or key, hidden(password), is_any_format
-        )
-        return self._replace(identity=identity)
+        return self._replace(identity=self.identity.without_secrets())
 
     def __repr__(self) -> str:
         names = list(map(_name_of, self.ca_paths + self.extra_ca))
@@ -165,33 +209,51 @@ class TLSSettings(NamedTuple):
         if self.system_store:
             names.append("the system store")
         trust = " + ".join(names) or "no CA"
-        return f"{trust}, client certificate {self.identity!r}" if self.identity else trust
+        if self.identity is None:
+            return trust
+        return f"{trust}, client certificate {self.identity!r}"
 
 
 class HashedSettings(TLSSettings):
     """TLSSettings, with a digest in place of each path and secret."""
 
 
+def _digest(source: Source, files: Files) -> str:
+    if isinstance(source, str):
+        return files[source].digest
+    return digest_of(source)
+
+
+def _digests(paths: tuple[str, ...], files: Files) -> tuple[str, ...]:
+    return tuple(files[path].digest for path in paths)
+
+
 def may_be_shown(text: str) -> bool:
     """Only if it exists, or is named like a certificate or key file, quotes and spaces aside."""
     bare = text.strip(_WRAPPING)
-    exists = any(map(os.path.lexists, {text, bare}))
-    return exists or bool(re.fullmatch(_CERTIFICATE_FILE, bare))
+    if os.path.lexists(text) or os.path.lexists(bare):
+        return True
+    return re.fullmatch(_CERTIFICATE_FILE, bare) is not None
 
 
 def _is_ordinary_path(text: str) -> bool:
     """For `verify` and a plain `cert`, where nobody puts a password, but some put a key."""
     if may_be_shown(text):
         return True
-    if not (text.isprintable() and re.fullmatch(_SHORT_NAMES, text)) or "-----" in text:
+    if "-----" in text or not text.isprintable():
+        return False
+    if not re.fullmatch(_PATH_OF_SHORT_NAMES, text):
         return False
     # Base64 has slashes too, but hardly ever two words between them.
-    words = re.findall(r"(?<![^/])[A-Z]?[a-z]{3,}/", text)
-    return len(words) > 1 or not re.search(r"[A-Za-z0-9+/]{43}", text)
+    if len(re.findall(_WORD_AS_DIRECTORY, text)) > 1:
+        return True
+    return re.search(_BASE64_OF_A_KEY, text) is None
 
 
 def _name_of(source: Source) -> str:
-    return quoted(source) if isinstance(source, str) else "from memory"
+    if isinstance(source, str):
+        return quoted(source)
+    return "from memory"
 
 
 def quoted(path: str) -> str:

@@ -1,6 +1,6 @@
 """Where the system's CAs are, and whether that is sure to be where OpenSSL looks.
 
-OpenSSL does not say which file and directories it uses. A shared context loads them by name, so it
+OpenSSL does not say which file and directories it uses. A cached context loads them by name, so it
 is made only when the names are known.
 """
 
@@ -43,9 +43,11 @@ def locate() -> tuple[str, ...]:
     """The file that load_default_certs loads, and then the directories that it adds."""
     file, *directories = locate_openssls()
     fallback_file, fallback_directory = fallbacks()
+    if fallback_file:
+        file = fallback_file
     if fallback_directory:
         directories = [fallback_directory]
-    return (fallback_file or file, *directories)
+    return (file, *directories)
 
 
 def locate_openssls() -> tuple[str, ...]:
@@ -85,16 +87,21 @@ def fallbacks() -> tuple[str | None, str | None]:
 
 
 def is_mostly_a_directory(paths: tuple[str, ...]) -> bool:
-    """Whether a file and the directories after it cost less per connection than to share.
+    """Whether a file and the directories after it cost less per connection than to cache.
 
-    OpenSSL parses the whole file, but only the one entry that a handshake needs. A shared context
+    OpenSSL parses the whole file, but only the one entry that a handshake needs. A cached context
     has to parse every entry, and to look at each of them for every connection.
     """
     if len(paths) < 2:
         return False
-    file = status_of(paths[0])
-    enough = 1 if file is None else file.st_size // _BYTES_PER_ENTRY + 1
-    return sum(_count_entries(path, signature(path), enough) for path in paths[1:]) >= enough
+    file, *directories = paths
+    status = status_of(file)
+    size = 0 if status is None else status.st_size
+    enough = size // _BYTES_PER_ENTRY + 1  # More entries than the file's own CAs could explain.
+    entries = 0
+    for directory in directories:
+        entries += _count_entries(directory, signature(directory), enough)
+    return entries >= enough
 
 
 @functools.lru_cache(maxsize=16)
@@ -112,7 +119,7 @@ def _count_entries(directory: str, its_signature: object, enough: int) -> int:
 
 def require_known(paths: tuple[str, ...]) -> None:
     """Raise unless OpenSSL itself would use `paths`, which came from os.environ."""
-    if sys.platform == "win32":  # There, the store is shared only where nothing is verified.
+    if sys.platform == "win32":  # There, the store is cached only where nothing is verified.
         return
     defaults = _defaults()
     for name in (defaults.file_variable, defaults.directory_variable):
@@ -124,13 +131,21 @@ def require_known(paths: tuple[str, ...]) -> None:
             reason = f"OpenSSL and os.environ have different values for {name}"
             raise SingleUseOnly(reason, "Set it through os.environ, or unset it under setuid.")
     nix_file = os.environ.get(_NIX_VARIABLE)
-    if nix_file is not None:
-        file = _file_in_use(_standard_file(), nix_file)
-        fallback_file, _ = fallbacks()
-        is_hidden_by_fallback = fallback_file is not None and file != _standard_file()
-        if file is None or is_hidden_by_fallback or paths[0] not in (file, fallback_file):
-            reason = f"it is unclear whether OpenSSL reads {_NIX_VARIABLE}"
-            raise SingleUseOnly(reason, f"Give {defaults.file_variable} the same value.")
+    if nix_file is not None and not _is_loaded_despite_nix(paths[0], nix_file):
+        reason = f"it is unclear whether OpenSSL reads {_NIX_VARIABLE}"
+        raise SingleUseOnly(reason, f"Give {defaults.file_variable} the same value.")
+
+
+def _is_loaded_despite_nix(path: str, nix_file: str) -> bool:
+    """Whether `path` is known to be the one file that is loaded, though Nix's variable is set."""
+    standard_file = _standard_file()
+    in_use = _file_in_use(standard_file, nix_file)
+    fallback_file, _ = fallbacks()
+    if in_use is None:
+        return False
+    if fallback_file is not None and in_use != standard_file:  # Then both files are loaded.
+        return False
+    return path in (in_use, fallback_file)
 
 
 def state() -> object:
@@ -185,13 +200,18 @@ def _file_in_use(standard_file: str, nix_file: str) -> str | None:
         nix = snapshot(nix_file)
         if standard.digest == nix.digest:
             return standard_file
-        if not all(file.is_sound_file or file.signature is None for file in (standard, nix)):
-            return None  # A pipe, say, can be read only once.
+        for file in (standard, nix):
+            if file.signature is not None and not file.is_sound_file:
+                return None  # A pipe, say, can be read only once.
         candidates = _candidates((standard_file, standard.digest), (nix_file, nix.digest))
+        if len(candidates) == 2 and _are_alike(standard, nix):
+            return standard_file
         if len(candidates) != 1:
-            return standard_file if candidates and _are_alike(standard, nix) else None
+            return None
         _is_nix = candidates == [nix_file]
-    return nix_file if _is_nix else standard_file
+    if _is_nix:
+        return nix_file
+    return standard_file
 
 
 @functools.lru_cache(maxsize=4)
@@ -200,14 +220,21 @@ def _candidates(*files: tuple[str, str]) -> list[str]:
     before = [snapshot(path) for path, _ in files]
     spare = native.new_context()
     spare.set_default_verify_paths()
-    found = [file.path for file in before if native.holds_just(spare, _contents_of(file))]
-    is_undisturbed = not any(file.has_changed() for file in before)
-    is_as_in_c = _c_getenv() and all(os.environ.get(n) == v for n, v in variables_in_c().items())
-    return found if is_undisturbed and is_as_in_c else []
+    found = []
+    for file in before:
+        if native.holds_just(spare, blocks.contents_of(file.peek())):
+            found.append(file.path)
+    is_undisturbed = all(file.stayed_current() for file in before)
+    if is_undisturbed and _sees_os_environ():
+        return found
+    return []
 
 
-def _contents_of(file: Snapshot) -> blocks.Contents:
-    return blocks.contents_of(file.peek())
+def _sees_os_environ() -> bool:
+    """Whether OpenSSL is known to see the values that os.environ has."""
+    if _c_getenv() is None:
+        return False
+    return all(os.environ.get(name) == value for name, value in variables_in_c().items())
 
 
 @functools.lru_cache(maxsize=4)

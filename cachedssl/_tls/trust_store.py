@@ -6,13 +6,13 @@ import functools
 import os
 import shlex
 import ssl
-from contextlib import ExitStack, suppress
-from typing import Any, Callable, NamedTuple, Sequence
+from contextlib import ExitStack
+from typing import Callable, NamedTuple, Sequence
 
 from .._errors import BadFile, SingleUseOnly, Uncacheable
 from .._formats import blocks
 from .._patches import replaced_members, temporarily
-from . import frozen, native
+from . import native
 from .directories import read_ahead
 from .files import BEING_REPLACED, Files, Snapshot, is_refusal, raise_unless_about_a_file
 from .memory import path_to_public
@@ -32,19 +32,28 @@ class _LookUp(NamedTuple):
 class TrustStore:
     """The CAs of a context that is being filled.
 
-    Only a context for one connection `may_look_up` CAs in a directory, as it does on stock.
+    A context that `is_for_cache` must hold only what cachedssl has read and can watch. Only a
+    context for one connection `may_look_up` CAs in a directory during its handshake, as on stock.
     """
 
-    purpose: tuple[Any, ...] = ()  # The argument that its library gives load_default_certs, if any.
+    # The argument that its library gives load_default_certs, if any.
+    purpose: tuple[ssl.Purpose, ...] = ()
 
-    def __init__(self, context: ssl.SSLContext, may_look_up: bool = False) -> None:
+    def __init__(
+        self, context: ssl.SSLContext, *, is_for_cache: bool = False, may_look_up: bool = False
+    ) -> None:
         self.context = context
+        self.is_for_cache = is_for_cache
         self.may_look_up = may_look_up
         self.load: Load = context.load_verify_locations
         self.texts: list[bytes] = []  # The PEM that OpenSSL has accepted.
         self.extra_texts: list[bytes] = []  # The part of that which came from extra_ca.
         self.watch = Watch()
         self._look_ups: list[_LookUp] = []
+
+    def library_class(self) -> type[ssl.SSLContext]:
+        """The class beneath the subclass that frozen.py gives a context for the cache."""
+        return type(self.context).__bases__[0]
 
     def try_load(self, text: bytes, name: str = "the CAs", **source: str | bytes) -> bool:
         """`source` holds `text`. False only if OpenSSL refuses that; other failures are raised."""
@@ -83,69 +92,65 @@ class TrustStore:
                 obstacle = self._load_entries_of(look_up)
             if obstacle is None:
                 continue
-            if frozen.is_ours(self.context):
+            if self.is_for_cache:
                 raise obstacle
             for directory in look_up.directories:
                 if os.pathsep not in directory.path:  # OpenSSL would take that for a list.
                     look_up.load(capath=directory.path)
 
     def _load_entries_of(self, look_up: _LookUp) -> SingleUseOnly | None:
-        """Returns why the context cannot do without OpenSSL's own look-up, if it cannot.
-
-        A look-up passes over a subject that the context has. extra_ca only ever adds trust, so it
-        hides no entry in that way, and nothing hides its own.
-        """
+        """Returns why the context cannot do without OpenSSL's own look-up, if it cannot."""
         for directory in look_up.directories:
             if isinstance(directory.problem, Uncacheable):
                 return SingleUseOnly(str(directory.problem), directory.problem.remedy)
         if not any(directory.entries for directory in look_up.directories):
             return None
-        reason = "OpenSSL reads a CA file or directory otherwise than cachedssl expects"
-        unexpected = SingleUseOnly(reason, "Start each BEGIN and END on a line of its own.")
-        expected = self._contents()
+        held = self._contents()
+        # A look-up passes over a subject that the context has, so those CAs hide entries. extra_ca
+        # only ever adds trust: it hides no entry, and nothing hides its own.
         if look_up.is_extra:
             hiding = blocks.contents_of(b"")
-        elif not self._holds_just(expected):
-            return unexpected
+        elif not self._holds_just(held):
+            return _read_otherwise()
         elif self.extra_texts:
             hiding = self._contents(without=self.extra_texts)
         else:
-            hiding = expected
+            hiding = held
         pem, odd_entry = read_ahead(look_up.directories, hiding, self.watch)
-        if odd_entry is not None and frozen.is_ours(self.context):
+        if odd_entry is not None and self.is_for_cache:
             return _not_plain(odd_entry)
-        if pem:
-            if not self.try_load_text(pem):
-                reason = "OpenSSL refuses a certificate in a CA directory"
-                return SingleUseOnly(reason, "Run openssl rehash on the directory.")
-            added = blocks.contents_of(pem)
-            expected.certificates.update(added.certificates)
-            expected.crls.update(added.crls)
-            if look_up.is_extra:
-                self.extra_texts.append(pem)
-            elif not self._holds_just(expected):
-                return unexpected
-        return None if odd_entry is None else _not_plain(odd_entry)
+        obstacle = self._add_entries(pem, held, look_up.is_extra)
+        if obstacle is None and odd_entry is not None:
+            return _not_plain(odd_entry)
+        return obstacle
+
+    def _add_entries(
+        self, pem: bytes, held: blocks.Contents, is_extra: bool
+    ) -> SingleUseOnly | None:
+        """Load `pem`, and check that OpenSSL then has just that beside what it `held` before."""
+        if not pem:
+            return None
+        if not self.try_load_text(pem):
+            reason = "OpenSSL refuses a certificate in a CA directory"
+            return SingleUseOnly(reason, "Run openssl rehash on the directory.")
+        if is_extra:
+            self.extra_texts.append(pem)
+            return None
+        added = blocks.contents_of(pem)
+        expected = blocks.Contents(held.certificates | added.certificates, held.crls | added.crls)
+        if not self._holds_just(expected):
+            return _read_otherwise()
+        return None
 
     def load_system_store(self, paths: tuple[str, ...], files: Files) -> bool:
-        """Do to a shared context what set_default_verify_paths would, but add no look-up.
+        """Do to a context for the cache what set_default_verify_paths would, but add no look-up.
 
         Returns False if OpenSSL refuses the file, which that function passes over in silence.
         """
         file = files[paths[0]]
         directories = [files[path] for path in paths[1:] if path]
-        for part in (file, *directories):
-            if isinstance(part.problem, Uncacheable):
-                raise part.problem
-        if file.signature and not file.is_sound_file:
-            raise SingleUseOnly("the system store cannot be read", "Check SSL_CERT_FILE.")
-        for directory in directories:  # OpenSSL also takes a file or a URI there.
-            is_absent = directory.signature is None and os.path.isabs(directory.path)
-            if not (directory.is_directory or is_absent):
-                raise SingleUseOnly(
-                    "SSL_CERT_DIR names what is not a directory", "List only those."
-                )
-        cls = type(self.context).__bases__[0]
+        _require_watchable(file, directories)
+        cls = self.library_class()
         patched = replaced_members(cls)
         if "set_default_verify_paths" in patched:
             _require_only_watching(cls, file.peek())
@@ -154,7 +159,9 @@ class TrustStore:
             load = functools.partial(native.class_of(cls).load_verify_locations, self.context)
         with temporarily(self, {"load": load}):
             self.add_directories(directories)
-            return file.signature is None or self.try_load_file(file)
+            if file.signature is None:  # Many systems have only the directory.
+                return True
+            return self.try_load_file(file)
 
     def certificate_count(self) -> int | None:
         try:
@@ -178,21 +185,41 @@ class TrustStore:
 
         An extra certificate would widen the trust of everybody who gets this context, and a missing
         CRL would let a revoked server in.
-
-        get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing.
         """
-        context = self.context
         expected = self._contents()
-        if native.holds_just(context, expected):
-            unlisted = expected.certificates.difference(context.get_ca_certs(binary_form=True))
-            load = native.class_of(type(context)).load_verify_locations
-            with suppress(ssl.SSLError):
-                for certificate in unlisted:
-                    load(context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
-                if self.certificate_count() == len(expected.certificates):
-                    return
+        if native.holds_just(self.context, expected) and self._has_unlisted(expected):
+            return
         reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
         raise SingleUseOnly(reason, "Remove any patch of SSLContext that changes what it loads.")
+
+    def _has_unlisted(self, expected: blocks.Contents) -> bool:
+        """get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing."""
+        listed = self.context.get_ca_certs(binary_form=True)
+        load = native.class_of(type(self.context)).load_verify_locations
+        try:
+            for certificate in expected.certificates.difference(listed):
+                load(self.context, cadata=ssl.DER_cert_to_PEM_cert(certificate))
+        except ssl.SSLError:
+            return False
+        return self.certificate_count() == len(expected.certificates)
+
+
+def _require_watchable(file: Snapshot, directories: list[Snapshot]) -> None:
+    """Raise unless each part of the system store is an ordinary file or directory, or missing."""
+    for part in (file, *directories):
+        if isinstance(part.problem, Uncacheable):
+            raise part.problem
+    if file.signature is not None and not file.is_sound_file:
+        raise SingleUseOnly("the system store cannot be read", "Check SSL_CERT_FILE.")
+    for directory in directories:  # OpenSSL also takes a file or a URI there.
+        is_missing = directory.signature is None and os.path.isabs(directory.path)
+        if not (directory.is_directory or is_missing):
+            raise SingleUseOnly("SSL_CERT_DIR names what is not a directory", "List only those.")
+
+
+def _read_otherwise() -> SingleUseOnly:
+    reason = "OpenSSL reads a CA file or directory otherwise than cachedssl expects"
+    return SingleUseOnly(reason, "Start each BEGIN and END on a line of its own.")
 
 
 def _not_plain(entry: str) -> SingleUseOnly:

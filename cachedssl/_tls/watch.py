@@ -10,7 +10,7 @@ import os
 from typing import Collection, NamedTuple
 
 from . import system_store
-from .files import Files, Snapshot, are_current, have_changed, signature, snapshot, status_of
+from .files import Files, Snapshot, are_current, signature, snapshot, status_of, stayed_current
 from .settings import Identity
 
 
@@ -20,14 +20,19 @@ class LoadedIdentity(NamedTuple):
     password: str | bytes | bytearray | None  # The caller's own object, which they may wipe.
 
     def as_identity(self) -> Identity:
-        password = self.password.encode() if isinstance(self.password, str) else self.password
-        return Identity(self.cert, self.key, bytes(password) if password else None)
+        if not self.password:
+            return Identity(self.cert, self.key)
+        if isinstance(self.password, str):
+            return Identity(self.cert, self.key, self.password.encode())
+        return Identity(self.cert, self.key, bytes(self.password))
 
     def __repr__(self) -> str:
         return self.cert
 
 
 class Watch:
+    """Those files, for one context: what configure= loaded, and the entries of CA directories."""
+
     def __init__(self) -> None:
         self.files: Files = {}  # What configure= has loaded.
         self.identities: list[LoadedIdentity] = []  # The client certificates among those files.
@@ -49,46 +54,58 @@ class Watch:
     def add_entry(self, directory: Snapshot, name: str) -> str:
         path = os.path.join(directory.path, name)
         entry = Snapshot(path, status_of(path))
-        can_hide_a_write = entry.signature and not entry.has_exact_times
-        self.entries[path] = snapshot(path).digest if can_hide_a_write else entry.signature
+        if entry.signature is None or entry.has_exact_times:
+            self.entries[path] = entry.signature
+        else:
+            self.entries[path] = snapshot(path).digest
         return path
-
-    def are_files_current(self) -> bool:
-        """Every request asks this of an open connection, as it does for its own `verify`."""
-        if self._has_system_store_moved():
-            return False
-        return not self.files or are_current(self.files)
-
-    def are_cas_current(self) -> bool:
-        """Any other file counts too, such as a client certificate that failed to load."""
-        paths = set(self.files)
-        for identity in self.identities:
-            paths -= {identity.cert, identity.key}
-        return not self._has_system_store_moved() and self._are_current(paths | self._ca_paths)
-
-    def changed_identities(self) -> list[Identity]:
-        identities = [each.as_identity() for each in self.identities]
-        return [each for each in identities if not self._are_current(each.paths())]
-
-    def _are_current(self, paths: Collection[str]) -> bool:
-        return are_current({path: file for path, file in self.files.items() if path in paths})
-
-    def _has_system_store_moved(self) -> bool:
-        return self.system_store is not None and self.system_store != system_store.state()
 
     def is_current(self) -> bool:
         """A new or borrowed connection also looks at the entries, which may be many."""
         return self.are_entries_current() and self.are_files_current()
 
+    def stayed_current(self) -> bool:
+        """The strict check after a load."""
+        return stayed_current(self.files) and self.is_current()
+
     def are_entries_current(self) -> bool:
-        for path, state in self.entries.items():
-            if state != (snapshot(path).digest if isinstance(state, str) else signature(path)):
+        for path, before in self.entries.items():
+            now: object
+            if isinstance(before, str):
+                now = snapshot(path).digest
+            else:
+                now = signature(path)
+            if now != before:
                 return False
         return True
 
-    def has_changed(self) -> bool:
-        """It is called after a load. Content that was swapped and put back is a change."""
-        return have_changed(self.files) or not self.is_current()
+    def are_files_current(self) -> bool:
+        """Every request asks this of an open connection, as it does for its own `verify`."""
+        if not self._is_system_store_current():
+            return False
+        return not self.files or are_current(self.files)
+
+    def are_cas_current(self) -> bool:
+        """Any file counts that is not just an identity, even a certificate that failed to load."""
+        paths = set(self.files)
+        for identity in self.identities:
+            paths -= {identity.cert, identity.key}
+        paths |= self._ca_paths
+        return self._is_system_store_current() and self._are_current(paths)
+
+    def identities_that_are_not_current(self) -> list[Identity]:
+        found = []
+        for loaded in self.identities:
+            identity = loaded.as_identity()
+            if not self._are_current(identity.paths()):
+                found.append(identity)
+        return found
+
+    def _are_current(self, paths: Collection[str]) -> bool:
+        return are_current({path: file for path, file in self.files.items() if path in paths})
+
+    def _is_system_store_current(self) -> bool:
+        return self.system_store is None or self.system_store == system_store.state()
 
 
 NOTHING = Watch()  # Never written to.

@@ -45,6 +45,13 @@ os._exit(0)"""
     ]
 
 
+def test_the_log_says_what_is_cached_without_install(server, bundle, caplog):
+    caplog.set_level(logging.INFO, "cachedssl")
+    with cachedssl.Session() as session:
+        assert trusts(session, server.url, verify=bundle)
+    assert "caching for cachedssl's own adapters and contexts only" in caplog.text
+
+
 @needs_posix
 def test_a_forked_child_logs_for_itself(server, bundle, caplog):
     def logs_twice():

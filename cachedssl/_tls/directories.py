@@ -1,6 +1,6 @@
 """Reads ahead of time what OpenSSL would look up in a CA directory during its handshakes.
 
-A shared context must not have that look-up. It writes to the context from many threads, which can
+A cached context must not have that look-up. It writes to the context from many threads, which can
 crash the process (openssl 28171), and what one handshake has read stays trusted for all the others.
 
 OpenSSL reads entries with other code than it reads files. The two agree on an entry that is plainly

@@ -1,6 +1,6 @@
 """Load each CA bundle once in requests, without changing who is trusted."""
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "CacheInfo",
     "CachedSSLAdapter",

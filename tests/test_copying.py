@@ -81,7 +81,7 @@ def stored(number, maker):
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-@pytest.mark.parametrize("number", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("number", [1, 2, 3, 4, 5, 6])
 def test_stored_adapters_and_sessions_open_whole(
     number, maker, server, other_server, ca, client_ca, write, monkeypatch
 ):
@@ -110,7 +110,7 @@ def test_stored_adapters_and_sessions_open_whole(
 
 
 @pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
-@pytest.mark.parametrize("number", [2, 3, 4, 5])
+@pytest.mark.parametrize("number", [2, 3, 4, 5, 6])
 def test_what_format_2_added_opens_whole(number, maker):
     _, _, session, extra_der, in_memory, report = stored(number, maker)
     options = session.get_adapter("https://").__getstate__()["cachedssl"]
@@ -171,3 +171,11 @@ def test_what_format_5_added_opens_whole(maker):
     ((client,), (repeat,)) = report.not_isolated, report.repeated.values()
     assert (client[:19], repeat.count) == ("localhost (urllib3.", 2)
     assert f"No isolation for {client}" in str(report)
+
+
+@pytest.mark.parametrize("maker", ["requests-2.22", "requests-2.34"])
+def test_what_format_6_added_opens_whole(maker):
+    assert "cannot cover" not in str(stored(5, maker)[-1])
+    *_, report = stored(6, maker)
+    assert report.not_covered == ("httpx",)
+    assert "cannot cover them: eventlet.green.ssl has replaced SSLContext" in str(report)

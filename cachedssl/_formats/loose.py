@@ -1,7 +1,7 @@
 """Finds PEM blocks in any text, however they are indented, quoted or escaped.
 
-A file may hold 16 MiB of anything. So each step takes linear time, and none loops in Python over
-anything but blocks.
+A file may hold 16 MiB of anything. So each step takes linear time, and Python loops over the
+file's blocks, but never over its lines or bytes.
 """
 
 from __future__ import annotations
@@ -9,61 +9,100 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-# What stands for an escaped newline. It is white space, but line numbers do not count it.
+from .blocks import NON_CA_LABEL_ENDINGS
+
+# unescaped() writes this in place of an escaped newline, such as JSON's. It is white space, like a
+# real newline, but line numbers do not count it.
 ESCAPED_NEWLINE = b"\r"
 
 _BLOCK = re.compile(
     rb"-----BEGIN (?P<label>[A-Z0-9 #.]{1,40})-----"
-    rb"(?:\s*Proc-Type: ?4,ENCRYPTED\s*DEK-Info: ?(?P<cipher>[\w-]{1,40},[0-9A-Fa-f]{16,32}))?"
-    rb"(?P<body>[A-Za-z0-9+/=\s]*)-----END (?P=label)-----"
+    rb"(?:"  # An old-style encrypted key has two headers.
+    rb"\s*Proc-Type: ?4,ENCRYPTED"
+    rb"\s*DEK-Info: ?(?P<cipher>[\w-]{1,40},[0-9A-Fa-f]{16,32})"  # The cipher's name, and its IV.
+    rb")?"
+    rb"(?P<body>[A-Za-z0-9+/=\s]*)"  # Base64, with any white space.
+    rb"-----END (?P=label)-----"
 )
-# As JSON writes them, and as they look after a second round of escaping.
-_NEWLINES = (rb"\\r\\n", rb"\r\n", rb"\\n", rb"\n", rb"\r", rb"\u000a", rb"\u000A")
+
+# As JSON writes them, and as they look after a second round of escaping. Longer ones come first.
+_NEWLINE_ESCAPES = (rb"\\r\\n", rb"\r\n", rb"\\n", rb"\n", rb"\r", rb"\u000a", rb"\u000A")
 _OTHER_ESCAPES = {
-    **{rb"\/": b"/", rb"\u002f": b"/", rb"\u002F": b"/", rb"\u002b": b"+", rb"\u002B": b"+"},
-    **{rb"\u003d": b"=", rb"\u003D": b"=", rb"\u000d": b"", rb"\u000D": b"", rb"\t": b"\t"},
+    rb"\/": b"/",
+    rb"\u002f": b"/",
+    rb"\u002F": b"/",
+    rb"\u002b": b"+",
+    rb"\u002B": b"+",
+    rb"\u003d": b"=",
+    rb"\u003D": b"=",
+    rb"\u000d": b"",
+    rb"\u000D": b"",
+    rb"\t": b"\t",
 }
-_WIDE_SPACES = "\u00a0\u2002\u2003\u2009\u202f\u3000\u0085\u2028\u2029"  # From web pages and mail.
+# Text that was copied from a web page or a mail may have these.
+_UNICODE_SPACES = "\u00a0\u2002\u2003\u2009\u202f\u3000\u0085\u2028\u2029"
+# A BEGIN line and the line after it, each with the ">" that quotes a mail.
 _QUOTED_MAIL = re.compile(rb">[ ]?-----BEGIN [^\n]{1,50}\n>")
 
+# How a comment line starts: in a shell or YAML, INI, C, a batch file, Java properties or SQL.
 _LINE_COMMENT = re.compile(rb"[ \t]*(#|;|//|::|!|--\s|(?i:REM)\b)")
+# A # or // that stands apart, unlike those in a URL.
 _TRAILING_COMMENT = re.compile(rb"(^|[\s=,])(#|//)(\s|$)")
-_STRING = re.compile(rb"""\\.|"(?:[^"\\]|\\.)*"|'[^']*'""")
+_STRING_OR_ESCAPE = re.compile(
+    rb"\\."  # An escaped character.
+    rb'|"(?:[^"\\]|\\.)*"'  # A string in double quotes, which may have escapes.
+    rb"|'[^']*'"  # A string in single quotes.
+)
 _QUOTE = re.compile(rb"""["']""")
-_MAX_LINE = 4096  # What stands before a block on a longer line is not taken apart.
-_BLOCK_COMMENTS = {b"/*": b"*/", b"<!--": b"-->", b"<#": b"#>", b"{#": b"#}"}
-_NOT_CERTIFICATES = ("KEY", "PARAMETERS", "REQUEST")
+_MAX_LINE = 4096  # No more of a line than this is searched for strings and trailing comments.
+_BLOCK_COMMENTS = {b"/*": b"*/", b"<!--": b"-->", b"<#": b"#>", b"{#": b"#}"}  # Opener and closer.
+
+# A table for bytes.translate, which turns every byte but a line end into a space.
+_TO_SPACES = bytes(byte if byte in b"\r\n" else ord(" ") for byte in range(256))
 
 
 class Block(NamedTuple):
     label: str
-    cipher: bytes | None  # Only an encrypted key of the old kind has one.
+    cipher: bytes | None  # Only an old-style encrypted key has one.
     body: bytes
     start: int
     end: int
     is_in_line_comment: bool
-    comment_start: int | None  # Set inside /* */ and its like.
+    comment_start: int | None  # Where a comment such as /* */ opens, if the block is inside one.
 
     @property
     def is_live(self) -> bool:
+        """Whether it is outside every kind of comment."""
         return not self.is_in_line_comment and self.comment_start is None
 
     @property
     def may_be_a_certificate(self) -> bool:
         """A revocation list counts too, and so does a label that we do not know."""
-        return not self.label.endswith(_NOT_CERTIFICATES)
+        return not self.label.endswith(NON_CA_LABEL_ENDINGS)
+
+    @property
+    def is_closed(self) -> bool:
+        """Unlike blocks.py, this module finds only blocks that have their END."""
+        return True
+
+    @property
+    def has_headers(self) -> bool:
+        return self.cipher is not None
 
     def as_pem(self) -> bytes:
         headers = b""
         if self.cipher is not None:
             headers = b"Proc-Type: 4,ENCRYPTED\nDEK-Info: %s\n\n" % self.cipher
-        return laid_out(self.label, self.body.translate(None, b" \t\n\r\f\v"), headers)
+        digits = self.body.translate(None, b" \t\n\r\f\v")
+        return pem_block(self.label, digits, headers)
 
 
-def laid_out(label: str, digits: bytes, headers: bytes = b"") -> bytes:
+def pem_block(label: str, digits: bytes, headers: bytes = b"") -> bytes:
+    """A block as OpenSSL writes it, with its base64 in lines of 64 digits."""
+    begin = f"-----BEGIN {label}-----\n".encode()
     lines = [digits[start : start + 64] + b"\n" for start in range(0, len(digits), 64)]
-    name = label.encode()
-    return b"-----BEGIN %s-----\n%s%s-----END %s-----\n" % (name, headers, b"".join(lines), name)
+    end = f"-----END {label}-----\n".encode()
+    return b"".join([begin, headers, *lines, end])
 
 
 def with_unix_line_ends(text: bytes) -> bytes:
@@ -74,25 +113,34 @@ def unescaped(text: bytes) -> bytes:
     """The text as `blocks_in` takes it. Its lines keep their numbers."""
     text = with_unix_line_ends(text)
     if b"\\" in text:
-        text = text.replace(b"\\\n", b"\n").replace(b" \\ ", b" ")  # A line that is continued.
-        for escape in _NEWLINES:
+        # A backslash may continue a line, and it stays when such lines are pasted as one.
+        text = text.replace(b"\\\n", b"\n").replace(b" \\ ", b" ")
+        for escape in _NEWLINE_ESCAPES:
             text = text.replace(escape, ESCAPED_NEWLINE)
         for escape, meaning in _OTHER_ESCAPES.items():
             text = text.replace(escape, meaning)
     if not text.isascii():
-        for space in _WIDE_SPACES:
+        for space in _UNICODE_SPACES:
             text = text.replace(space.encode(), b" ")
-    quoted = text.count(b"> -----BEGIN") + text.count(b">-----BEGIN")
-    if _QUOTED_MAIL.search(text) and quoted == text.count(b"-----BEGIN"):
+    if _is_quoted_mail(text):
         text = text.replace(b">", b" ")
     return text
 
 
+def _is_quoted_mail(text: bytes) -> bool:
+    """Whether every block is quoted with ">". If only some are, those may not be meant."""
+    if not _QUOTED_MAIL.search(text):
+        return False
+    quoted_blocks = text.count(b"> -----BEGIN") + text.count(b">-----BEGIN")
+    return quoted_blocks == text.count(b"-----BEGIN")
+
+
 def blocks_in(text: bytes) -> list[Block]:
+    """Every whole block, including those that are commented out."""
     found: list[Block] = []
-    comments = _BlockComments(text)
-    lines = CommentLines(text)
-    position = 0
+    block_comments = _BlockComments(text)
+    line_comments = LineComments(text)
+    previous_end = 0
     for match in _BLOCK.finditer(text):
         block = Block(
             label=match["label"].decode(),
@@ -100,36 +148,36 @@ def blocks_in(text: bytes) -> list[Block]:
             body=match["body"],
             start=match.start(),
             end=match.end(),
-            is_in_line_comment=lines.has(match.start()),
-            comment_start=comments.open_after(position, match.start()),
+            is_in_line_comment=line_comments.cover(match.start()),
+            comment_start=block_comments.open_after(previous_end, match.start()),
         )
         found.append(block)
-        position = match.end()
+        previous_end = match.end()
     return found
 
 
-def _ends_in_a_comment(text: bytes, starts_a_line: bool) -> bool:
-    """Whether a comment starts on the last line of `text`, as in `CA= # was "`, or in its value."""
-    _, newline, line = text.rpartition(b"\n")
-    if (newline or starts_a_line) and len(line) < _MAX_LINE:
-        before_the_value = _QUOTE.split(_STRING.sub(b"", line))[0]
-        if _TRAILING_COMMENT.search(before_the_value.rpartition(ESCAPED_NEWLINE)[2]):
-            return True
-    start = max(map(line.rfind, (ESCAPED_NEWLINE, b'"', b"'"))) + 1
-    tail = line[start:]
-    return bool(_LINE_COMMENT.match(tail) or _TRAILING_COMMENT.search(tail[-_MAX_LINE:]))
+def without(text: bytes, found: list[Block]) -> bytes:
+    """The text with spaces in place of those blocks. Positions and line numbers stay."""
+    pieces = []
+    position = 0
+    for block in found:
+        pieces.append(text[position : block.start])
+        pieces.append(text[block.start : block.end].translate(_TO_SPACES))
+        position = block.end
+    pieces.append(text[position:])
+    return b"".join(pieces)
 
 
 class _BlockComments:
-    """Follows /* */ and its like through the text between blocks."""
+    """Follows comments such as /* */ through the text between blocks."""
 
     def __init__(self, text: bytes) -> None:
         self._text = text
         self._last_closers = {closer: text.rfind(closer) for closer in _BLOCK_COMMENTS.values()}
-        self._open: dict[bytes, int] = {}
+        self._open: dict[bytes, int] = {}  # For each kind of comment that is open, where it opened.
 
     def open_after(self, start: int, end: int) -> int | None:
-        """Where a comment starts that is still open after this stretch of text."""
+        """Reads the next stretch of text, and returns where a comment starts that is still open."""
         for opener, closer in _BLOCK_COMMENTS.items():
             opened_at = self._text.rfind(opener, start, end)
             closed_at = self._text.rfind(closer, start, end)
@@ -140,49 +188,71 @@ class _BlockComments:
         return min(self._open.values(), default=None)
 
     def _opens_a_comment(self, start: int, position: int, closer: bytes) -> bool:
-        """Not in a name or a pattern, such as /CN=a/*.corp.test or "/*"."""
-        line = self._text[start:position].replace(ESCAPED_NEWLINE, b"\n").rpartition(b"\n")[2]
-        if line.lstrip().startswith(b"#"):
+        """Whether the opener at `position` is one. In /CN=a/*.corp.test or "/*", it is not."""
+        line_before = _last_line(self._text[start:position].replace(ESCAPED_NEWLINE, b"\n"))
+        if line_before.lstrip().startswith(b"#"):
             return False
-        if not line.strip():
+        if not line_before.strip():
             return True
-        is_in_a_word = closer == b"*/" and line[-1:] not in b" \t{(,;>"
-        return not is_in_a_word and self._last_closers[closer] > position
+        follows_a_separator = line_before[-1:] in b" \t{(,;>"
+        if closer == b"*/" and not follows_a_separator:
+            return False
+        is_closed_later = self._last_closers[closer] > position
+        return is_closed_later
 
 
-def without(text: bytes, found: list[Block]) -> bytes:
-    """The text with spaces in place of those blocks. Positions and line numbers stay."""
-    blanks = bytes(byte if byte in b"\r\n" else 0x20 for byte in range(256))
-    pieces = []
-    position = 0
-    for block in found:
-        pieces.append(text[position : block.start])
-        pieces.append(text[block.start : block.end].translate(blanks))
-        position = block.end
-    pieces.append(text[position:])
-    return b"".join(pieces)
-
-
-class CommentLines:
-    """Says which positions of a text are on a comment line. Ask in ascending order."""
+class LineComments:
+    """Follows the comments that run to the end of their line, such as those that start with #."""
 
     def __init__(self, text: bytes) -> None:
         self._text = text
         self._position = 0
-        self._is_line_a_comment = bool(_LINE_COMMENT.match(text))
-        self._is_inner_line_a_comment = False  # Of a value with escaped newlines.
+        self._is_line_a_comment = self._starts_a_comment(0)
+        # A value with escaped newlines has lines of its own, all inside one line of the file.
+        self._is_inner_line_a_comment = False
 
-    def has(self, position: int) -> bool:
-        newline = self._text.rfind(b"\n", self._position, position)
-        escaped = self._text.rfind(ESCAPED_NEWLINE, self._position, position)
-        since_last = self._text[self._position : position]
-        is_first = self._position == 0
+    def cover(self, position: int) -> bool:
+        """Whether `position` is in a comment. Each call reads on from the one before."""
+        previous = self._position
         self._position = position
+        newline = self._text.rfind(b"\n", previous, position)
+        escaped_newline = self._text.rfind(ESCAPED_NEWLINE, previous, position)
         if newline >= 0:
-            self._is_line_a_comment = bool(_LINE_COMMENT.match(self._text, newline + 1))
+            self._is_line_a_comment = self._starts_a_comment(newline + 1)
             self._is_inner_line_a_comment = False
-        if escaped > newline:
-            self._is_inner_line_a_comment = bool(_LINE_COMMENT.match(self._text, escaped + 1))
+        if escaped_newline > newline:
+            self._is_inner_line_a_comment = self._starts_a_comment(escaped_newline + 1)
         if self._is_line_a_comment or self._is_inner_line_a_comment:
             return True
-        return _ends_in_a_comment(since_last, starts_a_line=is_first)
+
+        line_before = _last_line(self._text[previous:position])
+        has_start_of_line = newline >= 0 or previous == 0
+        if has_start_of_line and _has_comment_outside_strings(line_before):
+            return True
+        return _has_comment_in_last_value(line_before)
+
+    def _starts_a_comment(self, position: int) -> bool:
+        return bool(_LINE_COMMENT.match(self._text, position))
+
+
+def _last_line(text: bytes) -> bytes:
+    return text.rpartition(b"\n")[2]
+
+
+def _has_comment_outside_strings(line: bytes) -> bool:
+    """As in `CA= # was "`, where the quote that seems to open a value is part of a comment."""
+    if len(line) >= _MAX_LINE:
+        return False
+    without_strings = _STRING_OR_ESCAPE.sub(b"", line)
+    before_open_quote = _QUOTE.split(without_strings)[0]
+    inner_line = before_open_quote.rpartition(ESCAPED_NEWLINE)[2]
+    return bool(_TRAILING_COMMENT.search(inner_line))
+
+
+def _has_comment_in_last_value(line: bytes) -> bool:
+    """As in `CA="# `. Only the text after the last quote or escaped newline counts."""
+    last_boundary = max(line.rfind(ESCAPED_NEWLINE), line.rfind(b'"'), line.rfind(b"'"))
+    value = line[last_boundary + 1 :]
+    if _LINE_COMMENT.match(value):
+        return True
+    return bool(_TRAILING_COMMENT.search(value[-_MAX_LINE:]))

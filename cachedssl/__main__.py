@@ -4,8 +4,10 @@ import os
 import sys
 
 if __name__ == "__main__":
+    # `python -m` puts the working directory first on the path, where a module of the program's
+    # could hide one that we import.
     try:
-        if sys.path[0] == os.getcwd():  # A module there must not hide one that we import.
+        if sys.path[0] == os.getcwd():
             del sys.path[0]
     except OSError:  # The working directory was deleted, so Python has not put it there.
         pass

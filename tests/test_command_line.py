@@ -4,6 +4,7 @@ import io
 import os
 import shlex
 import sys
+from typing import List, NamedTuple
 
 import pytest
 
@@ -19,9 +20,15 @@ class Executed(Exception):
     pass
 
 
+class Plan(NamedTuple):
+    executed: List[str]
+    caches: bool  # In the command's own process.
+    said: str
+
+
 @pytest.fixture
 def plan(monkeypatch, tmp_path):
-    """plan(*words) is the command, whether its own process would cache, and what was said."""
+    """plan(*words) runs the launcher up to the point where it would execute the command."""
 
     def become(words):
         raise Executed(words)
@@ -34,11 +41,16 @@ def plan(monkeypatch, tmp_path):
             patch.setattr(sys, "__stderr__", stream)
             with pytest.raises(Executed) as raised:
                 command.main()
-            return raised.value.args[0], "CACHEDSSL_MAIN" in os.environ, stream.getvalue()
+            return Plan(
+                executed=raised.value.args[0],
+                caches="CACHEDSSL_MAIN" in os.environ,
+                said=stream.getvalue(),
+            )
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(command, "_become", become)
-    monkeypatch.setattr(command, "_watcher", lambda: None)  # Coverage may be running the tests.
+    # Coverage may be running the tests, and the launcher would say so.
+    monkeypatch.setattr(command, "_watching_tool", lambda: None)
     return plan
 
 
@@ -68,8 +80,13 @@ def tool(write):
 def test_only_three_flags_keep_python_from_caching(flags, culprit, plan):
     words = [PYTHON, *flags.split(), "app.py", "-E"]
     executed, caches, said = plan(*words)
-    assert (executed, caches) == (words, culprit is None)
-    assert f"since it has {culprit}" in said if culprit else said == ""
+    assert executed == words
+    if culprit is None:
+        assert caches
+        assert said == ""
+    else:
+        assert not caches
+        assert f"since it has {culprit}" in said
 
 
 @pytest.mark.parametrize(("flags", "kept"), [("-E", []), ("-EsO", ["-sO"]), ("-I", ["-s"])])
@@ -78,7 +95,8 @@ def test_the_advice_for_a_first_line_keeps_its_other_flags_and_shows_no_argument
 ):
     path = tool(f"#!{PYTHON} {flags}")
     executed, caches, said = plan("--other-clients", path, "--password", "sesame")
-    assert (executed, caches) == ([path, "--password", "sesame"], False)
+    assert executed == [path, "--password", "sesame"]
+    assert not caches
     advice = [PYTHON, "-m", "cachedssl", "--other-clients", PYTHON, *kept, path]
     assert said.endswith(f": {shlex.join(advice)}\n")
     assert "install cachedssl" not in said
@@ -86,19 +104,19 @@ def test_the_advice_for_a_first_line_keeps_its_other_flags_and_shows_no_argument
 
 def test_a_first_line_for_another_python_needs_cachedssl_there(plan, tool, monkeypatch):
     path = tool("#!/opt/other/bin/python3 -E")
-    assert "To cover /opt/other/bin/python3 instead, install cachedssl" in plan(path)[2]
+    assert "To cover /opt/other/bin/python3 instead, install cachedssl" in plan(path).said
     monkeypatch.setenv("CACHEDSSL_DISABLE", "1")
-    assert plan(path)[2] == "cachedssl: not caching, since CACHEDSSL_DISABLE is set\n"
+    assert plan(path).said == "cachedssl: not caching, since CACHEDSSL_DISABLE is set\n"
 
 
 def test_a_shell_script_runs_as_it_is_and_report_names_the_python(plan, tool):
     path = tool("#!/bin/sh")
-    assert plan(path) == ([path], False, "")
-    assert f"covering processes that run on {PYTHON}" in plan("--report", path)[2]
+    assert plan(path) == Plan(executed=[path], caches=False, said="")
+    assert f"covering processes that run on {PYTHON}" in plan("--report", path).said
 
 
 def test_the_advice_under_a_profiler_is_given_only_where_it_works(plan, tool, write, monkeypatch):
-    monkeypatch.setattr(command, "_watcher", lambda: "cProfile")
+    monkeypatch.setattr(command, "_watching_tool", lambda: "cProfile")
     for name in ("app.py", "app.pyz", "folder/__main__.py"):
         write(b"", name)
     script = tool(f"#!{PYTHON}")
@@ -110,7 +128,7 @@ def test_the_advice_under_a_profiler_is_given_only_where_it_works(plan, tool, wr
         (["app.pyz"], None),
         (["./folder"], None),
     ]:
-        said = plan(*words, "sesame")[2]
+        said = plan(*words, "sesame").said
         assert "cProfile is watching the launcher" in said
         assert "sesame" not in said
         if program is None:

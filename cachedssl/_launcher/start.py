@@ -193,7 +193,7 @@ def _put_into_effect(options: Options, is_main: bool) -> None:
 
 
 def _set_cache_size(cache_module: ModuleType) -> None:
-    cache_module.default_cache._store.maxsize = int(_options["--cache-size"])
+    cache_module.default_cache._tables.maxsize = int(_options["--cache-size"])
 
 
 def _install(imported: ModuleType) -> None:

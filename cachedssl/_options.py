@@ -172,10 +172,10 @@ def _is_data(text: str) -> bool:
     if len(text) < _SHORTEST_BASE64 or os.path.exists(text):
         return False
 
-    from ._formats.convert import from_base64
+    from ._formats.convert import unwrapped_base64
 
     without_byte_order_mark = text.lstrip("\ufeff")
-    return bool(from_base64(without_byte_order_mark.encode(errors="replace")))
+    return bool(unwrapped_base64(without_byte_order_mark.encode(errors="replace")))
 
 
 class Options(NamedTuple):

@@ -98,7 +98,7 @@ def first(data: bytes, suffix: str) -> Block | None:
     return None
 
 
-def decoded(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
+def der_of(data: bytes, labels: tuple[str, ...]) -> set[bytes]:
     """The DER of the blocks with one of these labels, without any trust settings."""
     found = set()
     for block in taken_from(data):
@@ -127,8 +127,8 @@ class Contents(NamedTuple):
 def contents_of(data: bytes) -> Contents:
     crls: set[bytes] = set()
     if CRL_LABEL.encode() in data:  # Hardly any bundle has a CRL, so this saves a second pass.
-        crls = decoded(data, (CRL_LABEL,))
-    return Contents(decoded(data, CERTIFICATE_LABELS), crls)
+        crls = der_of(data, (CRL_LABEL,))
+    return Contents(der_of(data, CERTIFICATE_LABELS), crls)
 
 
 def has_cas(data: bytes) -> bool:

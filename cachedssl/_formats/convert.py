@@ -96,7 +96,7 @@ def kind_of(data: bytes) -> str | None:
 def decoded(data: bytes) -> bytes:
     """Binary data or UTF-8. Base64 is decoded once, so text that was encoded twice is refused."""
     data = _as_utf_8(data)
-    inner = from_base64(data)
+    inner = unwrapped_base64(data)
     if inner:
         data = inner
     data = _as_utf_8(data)
@@ -125,7 +125,7 @@ def with_plain_lines(text: bytes) -> bytes:
     return text
 
 
-def from_base64(data: bytes) -> bytes:
+def unwrapped_base64(data: bytes) -> bytes:
     """What `data` encodes, if all of it is base64 of PEM or of a known binary kind. Else empty."""
     if b"-----BEGIN" in data:
         return b""

@@ -197,7 +197,7 @@ def load_identity(context: ssl.SSLContext, identity: Identity | None, files: Fil
     except OSError as error:
         raise_unless_about_a_file(error)
         raise
-    return list(blocks.decoded(chain, blocks.CERTIFICATE_LABELS))
+    return list(blocks.der_of(chain, blocks.CERTIFICATE_LABELS))
 
 
 def _load_as_stock_does(context: ssl.SSLContext, identity: Identity, files: Files) -> bytes:

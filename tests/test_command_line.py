@@ -109,6 +109,26 @@ def test_a_first_line_for_another_python_needs_cachedssl_there(plan, tool, monke
     assert plan(path).said == "cachedssl: not caching, since CACHEDSSL_DISABLE is set\n"
 
 
+@pytest.mark.parametrize("end_of_line", [b"\n", b"\r\n", b"\n\r\n"])
+@pytest.mark.parametrize(("flags", "caches"), [("", True), (" -E", False)])
+def test_the_archive_in_a_command_for_windows_is_not_read_as_text(
+    flags, caches, end_of_line, plan, write, monkeypatch
+):
+    """There, pip writes a small program, then the #! line, and then a zip archive."""
+
+    def fsdecode_on_windows(name):
+        name = os.fspath(name)
+        return name.decode("utf-8", "surrogatepass") if isinstance(name, bytes) else name
+
+    first_line = f"#!{PYTHON}{flags}".encode() + end_of_line
+    path = write(b"MZ\x90\0" + first_line + b"PK\x03\x04\xff\xfe", "tool.exe")
+    os.chmod(path, 0o755)
+    monkeypatch.setattr(os, "fsdecode", fsdecode_on_windows)
+    planned = plan(path)
+    assert planned.executed == [path]
+    assert planned.caches == caches
+
+
 def test_a_shell_script_runs_as_it_is_and_report_names_the_python(plan, tool):
     path = tool("#!/bin/sh")
     assert plan(path) == Plan(executed=[path], caches=False, said="")

@@ -183,8 +183,8 @@ def _python_of(path: str, *arguments: str) -> _Python | None:
     if line is None:
         return None
     python = _last_word(os.fsdecode(line["head"]))
-    rest_of_line = os.fsdecode(line["tail"]).partition("\n")[0]
-    return _Python(python, rest_of_line.split(), is_from_first_line=True)
+    rest_of_line, _, _ = line["tail"].partition(b"\n")  # On Windows, a zip archive comes next.
+    return _Python(python, os.fsdecode(rest_of_line).split(), is_from_first_line=True)
 
 
 def _last_word(text: str) -> str:

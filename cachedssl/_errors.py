@@ -48,7 +48,11 @@ class Uncacheable(ContextError):
 
 
 class SingleUseOnly(Uncacheable):
-    """cachedssl can build the context, but may not keep it: it serves one connection only."""
+    """cachedssl can build the context, but may not cache it.
+
+    The connection is left to stock, unless it would lose an option or a repair there. Then it gets
+    a context that is built for it alone, as does a caller of get_context.
+    """
 
     # The cache raises this error again, without a load, while the files that caused it are current.
     are_files_current: Callable[[], bool] = staticmethod(lambda: True)

@@ -57,8 +57,8 @@ class _State:
     `with` block ends, the launcher's applies again. uninstall() removes both.
     """
 
-    programs: _Installation | None = None
-    launchers: _Installation | None = None
+    from_program: _Installation | None = None
+    from_launcher: _Installation | None = None
 
     # The launcher's flags are the defaults of install(), even after uninstall().
     has_launcher_started = False
@@ -67,7 +67,7 @@ class _State:
 
     def active(self) -> _Installation | None:
         """While this is None, a hook that had to stay in place does nothing."""
-        return self.programs or self.launchers
+        return self.from_program or self.from_launcher
 
 
 _state = _State()
@@ -118,7 +118,7 @@ def install(
 def _hold(wanted: _Installation) -> _Installation:
     """Make `wanted` the program's installation, or join the equal one that it already has."""
     with lock:
-        existing = _state.programs
+        existing = _state.from_program
         if existing is not None:
             if existing.is_like(wanted):
                 wanted = existing
@@ -126,7 +126,7 @@ def _hold(wanted: _Installation) -> _Installation:
                 conflict = f"cachedssl is already installed with conflicting options: {existing!r}"
                 raise RuntimeError(f"{conflict}. Call uninstall() first.")
         wanted.holders += 1
-        _state.programs = wanted
+        _state.from_program = wanted
         _update_hooks()
     return wanted
 
@@ -135,9 +135,9 @@ def _release(installation: _Installation) -> None:
     """Leaving the `with` of a call of install() uninstalls, unless another call still holds."""
     with lock:
         installation.holders -= 1
-        if installation.holders or installation is not _state.programs:
+        if installation.holders or installation is not _state.from_program:
             return
-        _state.programs = None
+        _state.from_program = None
         _update_hooks()
     _update_other_clients()
     close_shared_connections()
@@ -148,7 +148,7 @@ def install_for_launcher(share_connections: bool, other_clients: bool) -> None:
     with lock:
         if not _state.has_launcher_started:
             options = Options(share_connections=share_connections)
-            _state.launchers = _Installation(options, other_clients)
+            _state.from_launcher = _Installation(options, other_clients)
             _state.default_share_connections = share_connections
             _state.default_other_clients = other_clients
             _state.has_launcher_started = True
@@ -163,8 +163,8 @@ def uninstall() -> None:
         cachedssl.uninstall()
     """
     with lock:
-        _state.launchers = None
-        _state.programs = None
+        _state.from_launcher = None
+        _state.from_program = None
         _update_hooks()
     _update_other_clients()
     close_shared_connections()
@@ -189,7 +189,7 @@ def is_installed() -> bool:
 
 def _update_hooks() -> None:
     """Add the hooks, or remove them, to match `_state`."""
-    _switch.own_installation = _state.programs
+    _switch.own_installation = _state.from_program
     for hook in _hooks():
         if _state.active() is None:
             hook.remove()

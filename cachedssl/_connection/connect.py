@@ -250,8 +250,9 @@ def _tag(conn: HTTPSConnection, info: ConnectionInfo, overrides: ConnectOverride
     request = info.request_as_asked(conn)
     if request is None:
         return
-    if overrides.lookup is None or info.global_copy is not None:  # No key has just its settings.
-        _untag_unless_files_stayed_current(info)
+    if overrides.lookup is None or info.global_copy is not None:
+        # There is no cache key to take the tag from, or that key has the global context's CAs too.
+        _untag_unless_stat_is_the_same(info)
     elif overrides.lookup.key is None:  # Its files changed during the load.
         info.tag = request.tag.unmatchable()
     else:  # A request's settings never name the system store.
@@ -294,11 +295,14 @@ def _refuse_to_prompt(info: ConnectionInfo) -> None:
 def _after_stock_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
     if _stock_loads_cas(conn):
         counts.add(loads=1)
-    _untag_unless_files_stayed_current(info)
+    _untag_unless_stat_is_the_same(info)
 
 
-def _untag_unless_files_stayed_current(info: ConnectionInfo) -> None:
-    """If a file changed meanwhile, there is no telling which version the connection loaded."""
+def _untag_unless_stat_is_the_same(info: ConnectionInfo) -> None:
+    """If a file changed meanwhile, there is no telling which version the connection loaded.
+
+    The content is not read again here. The next request compares it, as it always does.
+    """
     if info.request is None:
         return
     for path, file in info.request.files.items():
@@ -318,7 +322,7 @@ def _report_bypass(conn: HTTPSConnection, info: ConnectionInfo, reason: Uncachea
 def report_unseen_connect(conn: HTTPSConnection, info: ConnectionInfo) -> None:
     """For a connection that comes back to its pool without having passed `connect` above."""
     if _compat.is_open(_compat.real_connection(conn)):
-        info.decision_count = 1  # So it is reported only once.
+        info.decision_count = 1  # Now it `has_connected`, and is not reported again.
         reason = f"{original_class(conn).__module__} has its own way to connect"
         _report_bypass(conn, info, Uncacheable(reason, "A mock needs no cache."))
 

@@ -50,7 +50,9 @@ class Template(NamedTuple):
 class _CAs(NamedTuple):
     bundle: str | None = None  # A path.
     pem: bytes | None = None
-    is_never_wider: bool = False  # Than the global context's. A list lacks their trust settings.
+    # Whether the copy cannot trust more than the global context does. It may if its CAs come from
+    # get_ca_certs, which leaves out their trust settings.
+    is_never_wider: bool = False
 
 
 class Copy(StandIn):

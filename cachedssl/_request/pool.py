@@ -236,7 +236,7 @@ def reuse(pool: Pool, info: ConnectionInfo, request: RequestTLS) -> None:
     tables = request.options.cache._tables
     if info.tag == request.tag:
         tables.note_working(request.files)
-    if info.environment is not None:
+    if info.environment is not None:  # Its context was our choice, so this counts as a cache hit.
         with lock:
             tables.hits += 1
 

@@ -65,7 +65,8 @@ class Renewals:
             return False
         if not info.watch.are_files_current():  # Those that configure= has loaded.
             return counts_as_current(info.watch) and self._has_used(info)
-        is_cert_half_renewed = request is not None and tag is not request.tag
+        # `tag_for` gives the previous certificate's tag while the new one does not load.
+        is_cert_half_renewed = request is not None and tag != request.tag
         if is_cert_half_renewed:
             return self._has_used(info)
         return True
@@ -87,7 +88,10 @@ def counts_as_current(watch: Watch) -> bool:
 
 
 def _loads(identity: Identity, seen: Files, attempt: Callable[[Identity, Files], bool]) -> bool:
-    """False only if it is known not to. `seen` has the files that the request has looked at."""
+    """False if the pair is refused or cannot be opened. True if it loads, or cannot be tried.
+
+    `seen` has the files that the request has already looked at.
+    """
     files = {}
     for path in identity.paths():
         files[path] = seen.get(path) or snapshot(path)
@@ -101,8 +105,8 @@ def _loads(identity: Identity, seen: Files, attempt: Callable[[Identity, Files],
         file.wait_until_settled()
     try:
         verdict = attempt(identity, files)
-    except (LockedFile, FileNotFoundError, PermissionError):  # That says nothing of the content.
-        return False
+    except (LockedFile, FileNotFoundError, PermissionError):
+        return False  # This is not remembered, since the content may be fine.
     if stayed_current(files):
         remember(_verdicts, key, verdict, MAX_PATHS)
     return verdict

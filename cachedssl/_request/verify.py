@@ -70,9 +70,10 @@ class RequestBinder:
     def __init__(self, options: Options, pool_class: type[Pool], module: str) -> None:
         self.options = options
         self.pool_class = pool_class
-        # CACHEDSSL_DISABLE leaves an adapter only the requests that would lose an option.
+        # Even under CACHEDSSL_DISABLE, it stays on for extra_ca or configure, which stock drops.
         self.is_on = not is_disabled() or options.required_option() is not None
         self.module = module  # Where the cert_verify that calls it was written.
+        self.is_for_install = module == Hook.__module__  # An adapter's is a method, and no hook.
 
     def cert_verify(
         self,
@@ -179,7 +180,7 @@ class RequestBinder:
             preloaded=_compat.preloaded_context(verify),
             pool_default=_compat.default_ca_certs_of(pool),
             adapter_class=type(adapter),
-            is_for_install=self.module == Hook.__module__,
+            is_for_install=self.is_for_install,
             options=self.options,
             required_option=self.options.required_option(cert),
             generation=self.options.cache._tables.generation,

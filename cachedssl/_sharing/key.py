@@ -83,8 +83,7 @@ def obstacle_in(pool: Pool, request: RequestTLS, environment: TLSEnvironment) ->
         reason = "another library has changed how sockets connect, so the route is unknown"
         return NotShared(reason, "Remove that patch, and name any proxy in proxies=.")
     for file in request.files.values():
-        # An error with a cause is a shortage of descriptors or memory, which will pass.
-        if isinstance(file.problem, Uncacheable) and file.problem.__cause__ is None:
+        if isinstance(file.problem, Uncacheable) and not file.has_met_a_shortage:
             return NotShared("a CA or certificate file cannot be watched", "Name a regular file.")
     return None
 

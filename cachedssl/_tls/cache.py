@@ -153,8 +153,8 @@ class Lookup(NamedTuple):
     is_hit: bool
 
 
-class User(NamedTuple):
-    """Who asks for a context, whatever its files hold."""
+class Recipe(NamedTuple):
+    """How a context is made, by path. After its files change, this finds the one to replace."""
 
     settings: TLSSettings
     builder: Builder
@@ -214,8 +214,8 @@ class _Miss:
         self._settings = settings
         self._files = files
         self._may_repair = may_repair
-        self._user = User(settings.without_secrets(), key.builder)
-        self._attempt = (self._user, key, may_repair)  # Equal attempts fail alike.
+        self._recipe = Recipe(settings.without_secrets(), key.builder)
+        self._attempt = (self._recipe, key, may_repair)  # Equal attempts fail alike.
         self._earlier_failure = tables.failures.get(self._attempt)
         self._why_built = _ROTATED  # The reason for a context that could not be kept.
 
@@ -227,6 +227,7 @@ class _Miss:
         lookup = single_flight((self._tables, self._key), self._take_result_or_build)
         if lookup is None:
             # The waiters now build side by side, or each would wait out the others' failures.
+            # With a key of its own, a build waits for no other, but a fork still waits for it.
             lookup = single_flight(object(), self._build)
         if not lookup.is_hit:
             self._report(lookup.built)
@@ -261,7 +262,7 @@ class _Miss:
                 remember(self._tables.failures, self._attempt, error.copied(), _MAX_FAILURES)
             raise
         if self._key_stayed_current() and built.watch.stayed_current():
-            self._why_built = self._tables.add(self._key, built, self._user)
+            self._why_built = self._tables.add(self._key, built, self._recipe)
             return Lookup(built, self._key, is_hit=False)
         return Lookup(built, key=None, is_hit=False)
 
@@ -294,7 +295,7 @@ def _outline_of(key: CacheKey) -> object:
 
 class _Entry(NamedTuple):
     built: BuiltContext
-    user: User  # Whom it was built for.
+    recipe: Recipe
 
 
 class CacheTables:
@@ -311,7 +312,7 @@ class CacheTables:
         self.contexts: OrderedDict[CacheKey, _Entry] = OrderedDict()  # Least recently used first.
         self.failures: OrderedDict[object, ContextError] = OrderedDict()
         self._working_paths: OrderedDict[str, None] = OrderedDict()
-        self._keys: dict[User, CacheKey] = {}  # Of the context that was built for each user.
+        self._keys: dict[Recipe, CacheKey] = {}  # Of the context that each recipe last gave.
         self._evicted: OrderedDict[object, str] = OrderedDict()
 
     def note_working(self, files: Files) -> None:
@@ -339,19 +340,19 @@ class CacheTables:
                 self.contexts.move_to_end(key)
         return entry.built
 
-    def add(self, key: CacheKey, built: BuiltContext, user: User) -> str:
-        """It replaces the context for what this user's files held before. Returns why it loaded."""
+    def add(self, key: CacheKey, built: BuiltContext, recipe: Recipe) -> str:
+        """It replaces the context for what the same files held before. Returns why it loaded."""
         with lock:
             why_built = self._evicted.pop(_outline_of(key), _FIRST_USE)
-            users_last_key = self._keys.get(user, key)
-            for old_key in (key, users_last_key):
+            earlier_key = self._keys.get(recipe, key)
+            for old_key in (key, earlier_key):
                 if old_key in self.contexts:
                     self._remove(old_key)
                     why_built = _ROTATED
             while len(self.contexts) >= self.maxsize:
                 self._evict()
-            self.contexts[key] = _Entry(built, user)
-            self._keys[user] = key
+            self.contexts[key] = _Entry(built, recipe)
+            self._keys[recipe] = key
         return why_built
 
     def _evict(self) -> None:
@@ -370,7 +371,7 @@ class CacheTables:
     def _remove(self, key: CacheKey) -> None:
         entry = self.contexts.pop(key, None)
         if entry is not None:  # A signal handler may have been first.
-            self._keys.pop(entry.user, None)
+            self._keys.pop(entry.recipe, None)
 
 
 default_cache = ContextCache()

@@ -1,9 +1,10 @@
 """What does this path hold, has that changed, and under which name does OpenSSL get it?
 
-A Snapshot is *current* while its path still holds the same content. There are three ways to ask:
+A Snapshot is *current* while its path still holds the same content. There are four ways to ask:
 
-- `is_current` is the quick check that every request makes.
-- `stayed_current` is the strict check after a load. It reads the file again.
+- `are_current` takes a new look, which usually costs one `stat`. A `touch` makes no difference.
+- `are_current_and_untouched` is the same, but a `touch` makes it false.
+- `stayed_current` is the strict check after a load. It always reads the file again.
 - `were_current_when_last_seen` makes no system call. It goes by what other requests have seen.
 """
 
@@ -77,8 +78,16 @@ class Snapshot:
     def is_sound_file(self) -> bool:
         return not (self.problem or self.is_directory)
 
+    @property
+    def has_met_a_shortage(self) -> bool:
+        """Whether its problem is that the process had no descriptor or memory left, which passes.
+
+        Of the errors that a snapshot can have, only that one is raised with a cause.
+        """
+        return self.problem is not None and self.problem.__cause__ is not None
+
     def is_current(self) -> bool:
-        """Whether the path is known to hold what it held. Every request asks this.
+        """True if that is known without a new snapshot. Every request asks this, in `snapshot`.
 
         A `stat` shows most changes. Timestamps can hide a write, so once a second the content is
         compared too. Without this check, a replaced CA or identity would stay in use.

@@ -33,7 +33,7 @@ def fill(store: TrustStore, settings: TLSSettings, files: Files, may_repair: boo
     try:
         return _fill(store, settings, files, may_repair)
     except SingleUseOnly as obstacle:
-        # So caching resumes once an entry is mended.
+        # The cache remembers this error. With this, it tries again once a watched file changes.
         obstacle.are_files_current = store.watch.is_current
         raise
 

@@ -88,7 +88,7 @@ def pass_over(context: ssl.SSLContext, unasked_file: str | None) -> None:
 
 
 def is_from_cachedssl(context: object) -> bool:
-    """Whether a context that a program supplies is get_context's, or one for `other_clients`.
+    """Whether a context that a program supplies is a cached one, or a client's in `_clients`.
 
     Its methods skip a repeated load by themselves.
     """

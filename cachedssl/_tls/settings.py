@@ -1,8 +1,9 @@
 """What a context is asked to hold, and the part of the cache key that follows from it.
 
 TLSSettings names files. HashedSettings is the same with each file's digest in place of its name, so
-two are equal only if they trust the same CAs and send the same certificate. It is the core of both
-the CacheKey of a context (cache.py) and the ConnectionTag of a connection (_connection/info.py).
+two are equal only if their files have equal content. It is the core of both the CacheKey of a
+context (cache.py) and the ConnectionTag of a connection (_connection/info.py). What the settings do
+not name, such as the files that configure= loads, is checked by watch.py instead.
 """
 
 from __future__ import annotations

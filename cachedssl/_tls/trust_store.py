@@ -32,8 +32,9 @@ class _LookUp(NamedTuple):
 class TrustStore:
     """The CAs of a context that is being filled.
 
-    A context that `is_for_cache` must hold only what cachedssl has read and can watch. Only a
-    context for one connection `may_look_up` CAs in a directory during its handshake, as on stock.
+    A context that `is_for_cache` must hold only what cachedssl has read and can watch. So it gets a
+    CA directory's entries, and never OpenSSL's own look-up during handshakes. Any other gets that
+    look-up if the entries cannot be read ahead, or from the start if it `may_look_up`.
     """
 
     # The argument that its library gives load_default_certs, if any.
@@ -187,13 +188,16 @@ class TrustStore:
         CRL would let a revoked server in.
         """
         expected = self._contents()
-        if native.holds_just(self.context, expected) and self._has_unlisted(expected):
+        if native.holds_just(self.context, expected) and self._confirm_non_cas(expected):
             return
         reason = "the context has CAs from a place that cachedssl does not watch, or lacks some"
         raise SingleUseOnly(reason, "Remove any patch of SSLContext that changes what it loads.")
 
-    def _has_unlisted(self, expected: blocks.Contents) -> bool:
-        """get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing."""
+    def _confirm_non_cas(self, expected: blocks.Contents) -> bool:
+        """get_ca_certs lists only CAs. Any other certificate is there if adding it adds nothing.
+
+        So this writes to the context, which must be discarded if the answer is False.
+        """
         listed = self.context.get_ca_certs(binary_form=True)
         load = native.class_of(type(self.context)).load_verify_locations
         try:

@@ -44,7 +44,7 @@ class Watch:
     def add_file(self, path: str, holds_cas: bool = True) -> Snapshot:
         """Call this before the load. If the same path is loaded twice, the first look stands."""
         file = self.files.setdefault(path, snapshot(path))
-        if file.problem is not None and file.problem.__cause__:  # No descriptor is free.
+        if file.problem is not None and file.has_met_a_shortage:
             raise file.problem
         if holds_cas:
             self._ca_paths.add(path)

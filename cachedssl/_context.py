@@ -78,7 +78,7 @@ def get_context(
             lookup = options.cache._get(settings, builder, may_repair=True, may_wait=True)
         except SingleUseOnly as reason:
             events.not_cached(reason, "get_context")
-            return builder.build_uncached(settings, may_look_up=False).context
+            return builder.build_uncached(settings, may_look_up=False, may_repair=True).context
     context = lookup.built.context
     frozen.pass_over(context, _compat.default_ca_certs())
     return context

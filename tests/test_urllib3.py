@@ -1,5 +1,6 @@
 """Under install(), urllib3 used directly gives what it gives without, after one load."""
 
+import base64
 import functools
 import os
 import ssl
@@ -137,6 +138,23 @@ def test_nothing_is_repaired_even_if_the_cache_has_the_repair(
     for arguments in ({"ca_certs": path}, {"ca_certs": hashed(ca)}, {"ca_cert_dir": bundle}):
         assert is_refused(same(server.url, **arguments))
     assert is_refused(same(server.url, ca_certs="/no/such"))
+
+
+@pytest.mark.parametrize("form", ["DER", "UTF-16", "base64"])
+def test_nothing_is_repaired_beside_a_big_directory(
+    form, same, server, ca, other_ca, write, bundle
+):
+    """Such a connection gets a context of its own, and never meets the cache."""
+    for number in range(20):
+        directory = os.path.dirname(write(pem(other_ca), f"big/{number:08x}.0"))
+    data = {
+        "DER": der(ca),
+        "UTF-16": pem(ca).decode().encode("utf-16"),
+        "base64": base64.b64encode(pem(ca)),
+    }[form]
+    assert is_refused(same(server.url, ca_certs=write(data), ca_cert_dir=directory))
+    assert not is_refused(same(server.url, ca_certs=bundle, ca_cert_dir=directory))
+    assert cachedssl.cache_info().currsize == 0
 
 
 @pytest.mark.parametrize("is_system_store", [False, True])

@@ -180,7 +180,9 @@ class _Chooser:
     def _for_this_connection(
         self, builder: Urllib3Builder, settings: TLSSettings
     ) -> ConnectOverrides:
-        build = functools.partial(builder.build_uncached, settings, may_look_up=True)
+        build = functools.partial(
+            builder.build_uncached, settings, may_look_up=True, may_repair=self._answers_for_files
+        )
         if self._answers_for_files:
             built = self._cache._build_patiently(build)
         else:
@@ -300,12 +302,14 @@ class Urllib3Builder(NamedTuple):
         now = _compat.current_environment()
         return self.environment == now._replace(alpn=self.environment.alpn)
 
-    def build_uncached(self, settings: TLSSettings, may_look_up: bool) -> BuiltContext:
+    def build_uncached(
+        self, settings: TLSSettings, *, may_look_up: bool, may_repair: bool
+    ) -> BuiltContext:
         """A context for one user alone. Only one for a single connection `may_look_up` CAs."""
         context = self._new_context(settings)
         context.set_alpn_protocols(self.environment.alpn)
         store = TrustStore(context, may_look_up=may_look_up)
-        built = fill(store, settings, _files_for_one_user(settings), may_repair=True)
+        built = fill(store, settings, _files_for_one_user(settings), may_repair)
         context.check_hostname = self.check_hostname
         has_loaded_no_bundle = may_look_up and settings.has_nothing_to_save()
         events.cas_loaded(built.cas, is_made=settings.has_cas and not has_loaded_no_bundle)

@@ -52,6 +52,35 @@ def test_a_vendored_copy_works_in_a_program_that_has_its_own(run):
     assert run("-m", "cachedssl", "-c", SDK + "check(requests)") == (0, "refused\nrefused\n", "")
 
 
+BESIDE_ANOTHER_VERSION = """
+import cachedssl as own
+import urllib3
+
+for one, other in ((own, cachedssl), (cachedssl, own)):
+    with one.install():
+        check(other.Session(extra_ca=os.environ["SSL_CERT_FILE"]))
+        connect = urllib3.connection.HTTPSConnection.connect
+        urllib3.connection.HTTPSConnection.connect = lambda self: connect(self)
+        check(other.Session())
+        urllib3.connection.HTTPSConnection.connect = connect
+        session = requests.Session()
+        check(session)
+    with other.install():
+        check(session)
+"""
+
+
+@pytest.mark.usefixtures("_vendored")
+def test_a_vendored_copy_may_be_another_version(run, tmp_path):
+    """The copy gets another number, and other names for what it keeps on a connection."""
+    for path in (tmp_path / "sdk").rglob("*.py"):
+        source = path.read_text("utf-8").replace(f'"{cachedssl.__version__}"', '"0.0.1"')
+        for name in ("is_decided", "decision_count", "were_cas_current_when_last_seen"):
+            source = source.replace(name, f"old_{name}")
+        path.write_text(source, "utf-8")
+    assert run("-c", SDK + BESIDE_ANOTHER_VERSION) == (0, "refused\n" * 9, "")
+
+
 @pytest.mark.parametrize("name", cachedssl.__all__)
 def test_each_public_name_has_an_example(name):
     assert "cachedssl." in inspect.getdoc(getattr(cachedssl, name)).partition("Example::")[2]

@@ -48,8 +48,6 @@ _PATCHED = "another library has patched urllib3's connect"
 class Connection(HTTPSConnection):
     """Sits directly before urllib3's class, beneath any subclass's `connect`."""
 
-    _cachedssl: ConnectionInfo
-
     def connect(self) -> None:
         connect(self, super().connect, default_cache)
 
@@ -62,10 +60,8 @@ class Connection(HTTPSConnection):
 class MustReachOurs(_AnyConnection):
     """Sits before a class that has its own `connect`, for a request whose options it could lose."""
 
-    _cachedssl: ConnectionInfo
-
     def connect(self) -> None:
-        info = self._cachedssl
+        info = info_of(self)
         decisions_before = info.decision_count
         super().connect()
         if info.required_option and info.decision_count == decisions_before:

@@ -19,7 +19,7 @@ from .. import _compat
 from .._compat import HTTPSConnection
 from .._patches import temporarily
 from .global_copy import Copy, class_of_copy
-from .info import ConnectionInfo
+from .info import INFO_ATTRIBUTE, ConnectionInfo
 
 Connect = Callable[[], None]
 
@@ -84,7 +84,7 @@ def _accepted_certificate(conn: HTTPSConnection, stock: Connect) -> bytes | None
     unseen = ConnectionInfo()
     unseen.is_decided = True  # Our hooks let it pass.
     try:
-        with temporarily(conn, {"cert_file": None, "key_file": None, "_cachedssl": unseen}):
+        with temporarily(conn, {"cert_file": None, "key_file": None, INFO_ATTRIBUTE: unseen}):
             stock()
         sock: Any = conn.sock
         certificate: bytes | None = sock.getpeercert(binary_form=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple, Sequence
 from weakref import WeakSet
 
-from .. import _compat
+from .. import __version__, _compat
 from .._compat import HTTPSConnection, TLSEnvironment
 from .._options import Options
 from .._tls.cache import ContextCache, default_cache
@@ -20,11 +20,15 @@ if TYPE_CHECKING:
 # urllib3 fails instead of omitting the certificate.
 CLIENT_CERT = "\0cachedssl.ClientCert"
 
+# Where a connection keeps its ConnectionInfo. An SDK may have vendored another version of
+# cachedssl, whose class differs. So each version has an attribute of its own.
+INFO_ATTRIBUTE = f"_cachedssl_{__version__}"
+
 
 class ConnectionTag(NamedTuple):
     """What a connection was made for. It serves only requests with an equal tag."""
 
-    hashed_settings: HashedSettings  # Whom it trusts, and which identity it has sent.
+    hashed_settings: HashedSettings  # The CAs and the identity that its request named.
     generation: object  # Of the cache, so that cache_clear ends its use.
     connection_class: type  # A mock is not handed a real socket.
     process: int  # Nor is a forked child handed its parent's.
@@ -63,7 +67,7 @@ class RequestTLS:
 
 
 class ConnectionInfo:
-    """What cachedssl keeps on a connection, as `_cachedssl`."""
+    """What cachedssl keeps on a connection. `info_of` finds it."""
 
     cache: ContextCache | None = None  # The adapter's cache, which comes before install()'s.
     fallback_cache = default_cache
@@ -119,11 +123,11 @@ NO_INFO = ConnectionInfo()  # For a connection that cachedssl has not seen. Neve
 
 def info_of(conn: HTTPSConnection | None) -> ConnectionInfo:
     """Through its dictionary, since a mock has every attribute that it is asked for."""
-    info: ConnectionInfo = getattr(conn, "__dict__", {}).get("_cachedssl", NO_INFO)
+    info: ConnectionInfo = getattr(conn, "__dict__", {}).get(INFO_ATTRIBUTE, NO_INFO)
     return info
 
 
 def attach_new_info(conn: HTTPSConnection) -> ConnectionInfo:
     info = ConnectionInfo()
-    _compat.set_attributes(conn, {"_cachedssl": info})
+    _compat.set_attributes(conn, {INFO_ATTRIBUTE: info})
     return info

@@ -36,16 +36,16 @@ _MAX_PENDING = 8  # A request that never reaches urlopen stays on the list.
 class _StockArgument:
     """Notices when other code writes one of the pool's TLS attributes, such as `ca_certs`.
 
-    Stock's cert_verify writes those attributes, and a subclass may then change one:
+    Stock's cert_verify writes those attributes, and other code may change one before the request:
 
-        def cert_verify(self, conn, url, verify, cert):
-            super().cert_verify(conn, url, verify, cert)
-            conn.ca_certs = "narrower.pem"
+        adapter.cert_verify(pool, url, verify, cert)
+        pool.ca_certs = "narrower.pem"
+        pool.urlopen("GET", "/")
 
-    Our cert_verify writes none of them, and gives each connection the request's own values. So that
-    last line would be silently ignored. Instead, a write hands the pool back to stock: it gets the
-    values that stock's cert_verify would have left there, and then the new one. Its connections
-    are made from its attributes again, until our cert_verify is next called.
+    Our cert_verify writes none of them, and gives each connection the request's own values. So the
+    second line would be silently ignored. Instead, a write hands the pool back to stock: it gets
+    the values that stock's cert_verify would have left there, and then the new one. Its connections
+    are made from its attributes again, until our cert_verify next takes it over.
     """
 
     # It has no __get__, so a read finds the value in the pool's own dictionary.

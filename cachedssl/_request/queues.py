@@ -71,10 +71,10 @@ def close_idle(pool: HTTPSConnectionPool, only: list[HTTPSConnection] | None = N
     if not any(list(slots)):
         return
     mutex = _compat.mutex_of(pool)
+    removed = []
     may_wait = only is not None
     if not mutex.acquire(may_wait):
         return
-    removed = []
     try:
         for index, conn in enumerate(list(slots)):
             if conn is not None and (only is None or conn in only):

@@ -8,6 +8,7 @@ import time
 from typing import Any, Callable, Iterator, Sequence
 
 from .. import _compat
+from .._connection.info import info_of
 from .._diagnostics import counts
 from .._formats import der
 from .._options import Options
@@ -56,7 +57,7 @@ def _has_current_entries(entry: idle.Idle, session: object) -> bool:
     """Another Session would have made a new connection, and so read a directory's entries anew."""
     if entry.history.session is session:
         return True
-    watch = entry.connection._cachedssl.watch
+    watch = info_of(entry.connection).watch
     return watch.are_entries_current() and entry.history.look_up.are_entries_current()
 
 
@@ -83,11 +84,11 @@ def is_clean(conn: SharedConnection, loan: Loan, exchange: Exchange) -> bool:
     if loan.history.is_reused:
         return True
     # A library may have been patched between the making of the key and the handshake.
-    return conn._cachedssl.environment == loan.key.environment and is_route_known(type(conn))
+    return info_of(conn).environment == loan.key.environment and is_route_known(type(conn))
 
 
 def lend(conn: SharedConnection, loan: Loan, exchange: Exchange, options: Options) -> None:
-    info = conn._cachedssl
+    info = info_of(conn)
     history = loan.history
     successor = conn.hand_over(loan)
     if successor is None:

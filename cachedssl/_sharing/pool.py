@@ -93,11 +93,11 @@ class SharingPool(Pool):
             loan.is_returned = True
         if was_returned:
             return
-        is_current = queues.is_current(conn._cachedssl, renewals_of(self))
+        is_current = queues.is_current(info_of(conn), renewals_of(self))
         if not is_current or not lending.can_carry_another_request(conn, loan):
             _compat.close_unused(conn)  # A reader keeps the descriptor open until it is done.
         elif loan.exchange is not None and lending.is_clean(conn, loan, loan.exchange):
-            lending.lend(conn, loan, loan.exchange, conn._cachedssl.request.options)
+            lending.lend(conn, loan, loan.exchange, _request_on(conn).options)
         else:
             loan.history.is_private = True
             loan.history.is_reused = True
@@ -109,6 +109,11 @@ def _loan_of(conn: HTTPSConnection | None) -> Loan | None:
     if isinstance(conn, SharedConnection):
         return conn._cachedssl_loan
     return None
+
+
+def _request_on(conn: SharedConnection) -> RequestTLS:
+    """A connection with a loan always has one."""
+    return cast(RequestTLS, info_of(conn).request)
 
 
 def _key_if_sharing(pool: SharingPool, request: RequestTLS) -> SharingKey | None:
@@ -134,10 +139,10 @@ def _reuse_or_connect(pool: SharingPool, request: RequestTLS, key: SharingKey) -
         wanted = key._replace(tag=tag)
         conn = lending.borrow(wanted, may_serve, request.options, pool._cachedssl_session)
     if conn is not None:
-        reuse(pool, conn._cachedssl, request)
+        reuse(pool, info_of(conn), request)
         _reset_timeout(conn, socket.getdefaulttimeout())
         return conn
-    idle.close_where(lambda entry: not queues.is_current(entry.connection._cachedssl, renewals))
+    idle.close_where(lambda entry: not queues.is_current(info_of(entry.connection), renewals))
     _report_near_miss(pool, request, key)
     return prepare(pool, pool._new_conn(), request)
 
@@ -204,7 +209,7 @@ def _watch(call: Callable[[], Any], conn: SharedConnection, loan: Loan, exchange
 
 def _reconnect(pool: SharingPool, conn: SharedConnection, loan: Loan, timeout: float) -> Loan:
     conn.close()
-    request = cast(RequestTLS, conn._cachedssl.request)
+    request = _request_on(conn)
     prepare(pool, conn, request)
     conn.timeout = timeout
     history = History(request)

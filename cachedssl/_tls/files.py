@@ -146,7 +146,7 @@ _copies: OrderedDict[str, bytes] = OrderedDict()  # By digest, so paths with one
 
 
 def snapshot(path: str) -> Snapshot:
-    """What the path holds now. The same object is returned for as long as it is current."""
+    """What the path holds now. The same object is returned until the path is touched."""
     known = _latest.get(path, _NEVER_SEEN)
     if known.is_current():
         return known

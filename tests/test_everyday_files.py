@@ -8,6 +8,7 @@ import textwrap
 
 import pytest
 import requests
+import trustme
 
 import cachedssl
 from cachedssl import ClientCert
@@ -175,8 +176,18 @@ def refusal(action, *arguments):
     return str(raised.value)
 
 
+def ca_whose_der_ends_inside_a_line():
+    """OpenSSL loads PEM that starts a line. It starts one after a newline, and after 254 bytes."""
+    while True:
+        ca = trustme.CA()
+        last_line = der(ca).rpartition(b"\n")[2]
+        if len(last_line) % 254 != 0:
+            return ca
+
+
 @needs_openssl
-def test_der_and_then_pem(ca, other_ca, write):
+def test_der_and_then_pem(other_ca, write):
+    ca = ca_whose_der_ends_inside_a_line()
     message = refusal(anchors, write(der(ca) + pem(other_ca)))
     assert f"it has DER, and then PEM text from byte {len(der(ca))} on" in message
     assert "damaged" not in message

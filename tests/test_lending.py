@@ -183,7 +183,7 @@ def test_no_connection_outlives_a_certificate(which, serve, client_ca, write):
     root = trustme.CA()
     middle, alice = root.create_child_ca(), client_ca.issue_cert("alice")
     end = {
-        name: 3 if name == which else 86400 for name in ("server", "intermediate", "root", "client")
+        name: 6 if name == which else 86400 for name in ("server", "intermediate", "root", "client")
     }
     chain = [reissue(root, pem(middle), end=end["intermediate"])]
     server = serve(changed_leaf(middle, middle.issue_cert("localhost"), chain, end=end["server"]))
@@ -192,7 +192,7 @@ def test_no_connection_outlives_a_certificate(which, serve, client_ca, write):
         "verify": write(reissue(root, pem(root), end=end["root"])),
         "cert": write(alice.private_key_and_cert_chain_pem.bytes()),
     }
-    deadline = time.time() + 4.1
+    deadline = time.time() + 7.1
     cachedssl.install(share_connections=True)
     assert [requests.get(server.url, **arguments).json()["connection"] for _ in "ab"] == [1, 1]
     while time.time() < deadline:

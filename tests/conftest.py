@@ -19,7 +19,7 @@ from benchmarks.counting import Loads, load_uncounted
 from cachedssl._diagnostics import counts
 
 from .servers import ConnectProxy, Origin, Server, SocksProxy
-from .support import ROOT, collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
+from .support import ROOT, URLLIB3, collect_garbage, hashed_name, mounted, pem, stock_fails_to_load
 
 pytest.register_assert_rewrite("tests.clients")
 
@@ -30,9 +30,14 @@ def pytest_configure(config):
         compileall.compile_dir(ROOT / "cachedssl", quiet=2)
 
 
-def pytest_collection_finish():
-    if hasattr(gc, "freeze"):  # Or each collection would go through all of pytest's objects.
+def spare_live_objects_from_collections():
+    """Or each collection would go through all that pytest and earlier tests have loaded."""
+    if hasattr(gc, "freeze"):
         gc.freeze()
+
+
+def pytest_collection_finish():
+    spare_live_objects_from_collections()
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)  # Inside the test's warning filters.
@@ -44,6 +49,7 @@ def pytest_runtest_protocol(item):
     result = yield
     if any("ignore::ResourceWarning" in mark.args for mark in item.iter_markers("filterwarnings")):
         collect_garbage()
+        spare_live_objects_from_collections()
     return result
 
 
@@ -66,7 +72,7 @@ def _clean_process(request, monkeypatch):
     monkeypatch.undo()  # First, since a patch can keep uninstall() from finding a hook.
     cachedssl.uninstall()
     cachedssl.cache_clear()
-    if stock_fails_to_load.mark in request.node.iter_markers():
+    if URLLIB3 < (2, 0) and stock_fails_to_load.mark in request.node.iter_markers():
         collect_garbage()  # Or its sockets would be blamed on a later test.
 
 
@@ -116,6 +122,13 @@ def bundle(write, ca):
 @pytest.fixture
 def other_bundle(write, other_ca):
     return write(pem(other_ca), "other.pem")
+
+
+@pytest.fixture
+def small_system_store(write, tmp_path, monkeypatch):
+    """With verify=False, stock loads the system store for each connection. The real one is slow."""
+    monkeypatch.setenv("SSL_CERT_FILE", write(pem(trustme.CA()), "system.pem"))
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path / "no directory"))
 
 
 @pytest.fixture

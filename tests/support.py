@@ -1,6 +1,7 @@
 """Helpers that are not fixtures."""
 
 import datetime
+import functools
 import gc
 import hashlib
 import itertools
@@ -32,7 +33,7 @@ POOL_GETTER = "get_connection" if REQUESTS < (2, 32) else "get_connection_with_t
 
 needs_https_proxies = pytest.mark.skipif(URLLIB3 < (1, 26), reason="needs urllib3 1.26")
 needs_pool_key_hook = pytest.mark.skipif(REQUESTS < (2, 32, 2), reason="needs requests 2.32.2")
-# When a bundle fails to load, old urllib3 releases leave the socket to the garbage collector.
+# When a bundle fails to load, urllib3 1.x may leave the socket to the garbage collector.
 stock_fails_to_load = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 IS_PYPY = sys.implementation.name == "pypy"
 needs_key_log = pytest.mark.skipif(URLLIB3 < (1, 26) or IS_PYPY, reason="needs SSLKEYLOGFILE")
@@ -291,15 +292,22 @@ def at_each_line(paths, act, action):
 
     That is what a signal handler or another thread can do. Returns how many lines there were.
     """
+
+    @functools.lru_cache(maxsize=None)
+    def is_traced(filename):
+        return any(part in filename for part in paths)
+
     previous = sys.gettrace()
     for step in itertools.count():
         lines = itertools.count()
 
         def trace(frame, event, argument, step=step, lines=lines):
-            if not any(part in frame.f_code.co_filename for part in paths):
+            if not is_traced(frame.f_code.co_filename):
                 return None
             if event == "line" and next(lines) == step:
                 act()
+                sys.settrace(None)  # The rest of this run needs no tracing, which is slow.
+                return None
             return trace
 
         sys.settrace(trace)

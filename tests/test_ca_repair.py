@@ -85,7 +85,7 @@ BETWEEN_BLOCKS = [
 ]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def roots():
     blocks = re.findall(
         r"(?s)-----BEGIN.*?END CERTIFICATE-----\n", Path(certifi.where()).read_text("utf-8")
@@ -93,7 +93,7 @@ def roots():
     return list(dict.fromkeys(blocks))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def tools_output(roots, tmp_path_factory):
     """What the tools on this machine print about certifi's roots, without the blocks."""
     directory, printed = tmp_path_factory.mktemp("tools"), []
@@ -309,7 +309,7 @@ SEVERAL_VALUES = {
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("form", SEVERAL_VALUES)
 def test_a_file_that_needs_a_choice_is_refused(
-    form, encoding, session, other_server, ca, other_ca, write
+    form, encoding, session, other_server, ca, other_ca, write, nothing
 ):
     data = SEVERAL_VALUES[form](pem(ca).decode(), pem(other_ca).decode()).encode(encoding)
     path = write(data)
@@ -318,7 +318,7 @@ def test_a_file_that_needs_a_choice_is_refused(
         SSLError, match=f"Cannot use {re.escape(path)} .*(PEM|Copy it again|remove it)"
     ):
         session.get(other_server.url, verify=path)
-    assert outcome(anchors, extra_ca=data) == "SSLError"
+    assert outcome(anchors, nothing, extra_ca=data) == "SSLError"
 
 
 @pytest.mark.parametrize(

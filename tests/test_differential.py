@@ -47,6 +47,7 @@ def status(url, **kwargs):
         ("*.localhost", "localhost", "SSLError"),
     ],
 )
+@pytest.mark.usefixtures("small_system_store")
 def test_names(both, serve, ca, bundle, name, host, expected):
     url = f"https://{host}:{serve(ca.issue_cert(name)).port}"
     assert both(status(url, verify=bundle)) == expected

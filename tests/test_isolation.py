@@ -77,6 +77,7 @@ def test_an_identity_does_not_stick_to_the_default_bundle(
     assert client.get(server.url).json()["client"] is None
 
 
+@pytest.mark.usefixtures("small_system_store")
 def test_mixed_identity_thread_stress(
     client, server, other_server, ca, bundle, other_bundle, hashed, identity
 ):
@@ -155,6 +156,7 @@ def test_a_logged_in_connection_serves_only_its_own_trust_and_identity(
 
 @pytest.mark.parametrize("is_warm", [False, True])
 @pytest.mark.parametrize("method", ["urlopen", "_new_conn"])
+@pytest.mark.usefixtures("small_system_store")
 def test_verify_is_obeyed_under_a_wrapper_on_the_pool(
     method, is_warm, client, server, bundle, other_bundle
 ):

@@ -34,6 +34,13 @@ def _no_cloud(monkeypatch):
 
 
 @pytest.fixture
+def unmeasured_children(monkeypatch):
+    """Coverage would slow down each child, even one that spends its time in other packages."""
+    for name in [name for name in os.environ if "COVERAGE" in name]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
 def script(server, other_server, bundle):
     """Runs pieces of source in a new interpreter, for cases where import order matters."""
 

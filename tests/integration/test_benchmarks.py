@@ -17,6 +17,8 @@ from benchmarks.workloads import CACHED, OTHER_CLIENTS, PLAIN, SERIES, SHARED, S
 
 from ..support import needs_openssl, openssl, run_python
 
+pytestmark = pytest.mark.usefixtures("unmeasured_children")
+
 
 def benchmark(tmp_path, *arguments):
     path = tmp_path / "results.json"

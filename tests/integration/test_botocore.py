@@ -18,7 +18,7 @@ from ..support import collect_garbage, outcome, pem, said, together, unverified
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def aws():
     session = boto3.Session("dummy", "dummy", region_name="us-east-1")
     session.client("s3", endpoint_url="https://localhost")  # Threads would race to load its data.

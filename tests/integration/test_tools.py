@@ -10,6 +10,8 @@ import cachedssl
 
 from ..support import ROOT
 
+pytestmark = pytest.mark.usefixtures("unmeasured_children")
+
 APP = b"""
 import os, urllib.request
 import cachedssl, requests

@@ -7,7 +7,6 @@ import ssl
 import subprocess
 import sys
 import textwrap
-import threading
 
 import pytest
 import requests
@@ -168,11 +167,8 @@ def serve(leaf, client_ca):
         return servers[-1]
 
     yield serve
-    stopping = [threading.Thread(target=server.stop) for server in servers]
-    for thread in stopping:
-        thread.start()
-    for thread in stopping:
-        thread.join()
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture

@@ -31,7 +31,17 @@ class Server(socketserver.ThreadingTCPServer):
         self.script = []  # What to do with the next requests, in place of answering.
         self.gate = threading.Event()
         self.barrier = None
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        self.is_stopped = False
+        self.accepting = threading.Thread(target=self.accept_until_stopped, daemon=True)
+        self.accepting.start()
+
+    def accept_until_stopped(self):
+        """serve_forever would poll, which makes stop() slow or keeps Wine busy."""
+        while not self.is_stopped:
+            self.handle_request()
+
+    def verify_request(self, sock, address):
+        return not self.is_stopped
 
     def finish_request(self, sock, address):
         sock.settimeout(60)
@@ -55,7 +65,11 @@ class Server(socketserver.ThreadingTCPServer):
 
     def stop(self):
         self.gate.set()
-        self.shutdown()
+        if not self.is_stopped:
+            self.is_stopped = True
+            with socket.socket() as wake_up:
+                wake_up.connect(self.server_address)
+                self.accepting.join()
         self.server_close()
         self.hang_up()
 

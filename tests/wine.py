@@ -18,6 +18,12 @@ EXTRA_PACKAGES = [
     "win_inet_pton",
     "cryptography==42.0.8",  # Later ones need a DLL that Wine 8 lacks.
 ]
+DISABLED = [
+    "mscoree",  # These two would be downloaded.
+    "mshtml",
+    "winedbg.exe",  # It shows a dialog after a crash.
+    "mountmgr.sys",  # Each stat would ask this other process for the drive's serial number.
+]
 # Wine's server outlives its last program, and would keep the namespace and our pipe open.
 THEN_STOP_WINE = 'wine "$@"; status=$?; wineserver --kill; wineserver --wait; exit $status'
 
@@ -51,7 +57,7 @@ def wine(directory, *command):
         PYTHONPATH=f"Z:{ROOT}",
         PYTHONPYCACHEPREFIX=f"Z:{directory / 'bytecode'}",
         WINEDEBUG="-all",
-        WINEDLLOVERRIDES="mscoree,mshtml,winedbg.exe=",  # No downloads, and no crash dialog.
+        WINEDLLOVERRIDES=",".join(DISABLED) + "=",
         WINEPATH=f"Z:{directory / 'python' / 'Library' / 'bin'}",
         WINEPREFIX=str(directory / "prefix"),
     )

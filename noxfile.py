@@ -170,11 +170,14 @@ def debian(session):
 def standalone(session):
     """The README's tests, on a stand-in for the ssl module of the Pythons that uv installs."""
     skip_if_asked(session, "3.13")
-    session.install(".[test]")
+    session.install(".[test]", "coverage[toml]")
     session.run("python", "-m", "tests.standalone")
     is_in_force = "import ssl; assert hasattr(ssl.SSLContext, '_FALLBACK_CERT_FILE'), ssl.__file__"
     session.run("python", "-c", is_in_force)
     session.run("python", *PYTEST, *session.posargs)
+    if not session.posargs:  # Only this session has fallbacks for the system store.
+        files = ["tests/test_platforms.py", "tests/test_system_store.py"]
+        session.run("python", *COVERAGE, *PYTEST, *files)
 
 
 def run_state_machine(session, *pins):

@@ -4,6 +4,7 @@ import io
 import os
 import shlex
 import sys
+import sysconfig
 from typing import List, NamedTuple
 
 import pytest
@@ -127,6 +128,29 @@ def test_the_archive_in_a_command_for_windows_is_not_read_as_text(
     planned = plan(path)
     assert planned.executed == [path]
     assert planned.caches == caches
+
+
+def test_a_python_with_a_space_in_its_path_is_named_whole(plan, tool):
+    path = tool("#!/bin/sh\n'''exec' \"/opt/my apps/python3\" -E \"$0\"")
+    assert "To cover /opt/my apps/python3 instead" in plan(path).said
+
+
+def test_a_command_on_path_is_found(plan, tool, monkeypatch):
+    path = tool(f"#!{PYTHON}")
+    monkeypatch.setenv("PATH", os.path.dirname(path))
+    assert plan("tool", "-x") == Plan(executed=[path, "-x"], caches=True, said="")
+    assert plan("--", "unknown").executed == [PYTHON, "unknown"]
+
+
+def test_a_shim_gives_way_to_this_pythons_command(plan, tool, write, monkeypatch):
+    """pyenv puts a shell script on PATH for each command."""
+    shim = tool("#!/bin/sh")
+    monkeypatch.setenv("PATH", os.path.dirname(shim))
+    installed = write(f"#!{PYTHON}\n".encode(), "scripts/tool")
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: os.path.dirname(installed))
+    assert plan("tool") == Plan(executed=[shim], caches=False, said="")
+    os.chmod(installed, 0o755)
+    assert plan("tool") == Plan(executed=[installed], caches=True, said="")
 
 
 def test_a_shell_script_runs_as_it_is_and_report_names_the_python(plan, tool):

@@ -12,7 +12,7 @@ import urllib3
 
 import cachedssl
 
-from .support import hashed_name, needs_linux, needs_posix, outcome, pem, trusts
+from .support import der, hashed_name, needs_linux, needs_posix, outcome, pem, trusts
 
 
 def loading(*args, **kwargs):
@@ -59,6 +59,21 @@ def test_an_unchanged_file_costs_one_load(server, bundle, other_bundle, ca, load
     visit()
     visit()
     assert (loads, cachedssl.cache_info().currsize) == ([other_bundle, bundle] * 2, 1)
+
+
+@pytest.mark.parametrize("form", ["PEM", "DER"])
+def test_data_beside_a_directory_is_cached(form, serve, server, ca, other_ca, hashed, write):
+    def configure(context):
+        context.load_verify_locations(cadata=pem(ca).decode() if form == "PEM" else der(ca))
+        context.load_verify_locations(capath=directory)
+
+    directory = hashed(other_ca)
+    verify = write(pem(trustme.CA()))
+    with cachedssl.Session(configure=configure) as session:
+        assert trusts(session, server.url, verify=verify)
+        assert trusts(session, serve(other_ca.issue_cert("localhost")).url, verify=verify)
+        assert not trusts(session, serve(trustme.CA().issue_cert("localhost")).url, verify=verify)
+    assert (cachedssl.cache_info().misses, cachedssl.report().bypassed) == (1, {})
 
 
 def test_get_context_and_an_identity_rotate_too(server, bundle, identity):

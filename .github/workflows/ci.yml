@@ -44,6 +44,7 @@ jobs:
           - { python: "3.13", session: py3.13-requests-newest }
           - { python: "3.14t", session: py3.14t-requests-newest }
           - { python: "3.15", session: py3.15-requests-newest }
+          - { python: "3.13", session: standalone }
           - { python: "3.11", session: integration }
           - { python: "3.11", session: oldest_httpx }
           - { python: "3.8", session: oldest_cryptography }

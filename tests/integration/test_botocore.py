@@ -74,6 +74,20 @@ def test_one_client_under_threads_with_an_identity(new, server, identity, loads)
     assert len(loads) == 1
 
 
+@pytest.mark.parametrize("variable", ["AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"])
+def test_warm_up_loads_the_configured_bundle_and_the_given_one(
+    variable, new, server, other_server, bundle, other_bundle, loads, monkeypatch
+):
+    monkeypatch.setenv(variable, bundle)
+    with cachedssl.install(other_clients=True):
+        cachedssl.warm_up(other_bundle)
+        loads.clear()
+        assert is_success(verdict(new(server).get))
+        assert is_success(verdict(new(other_server, verify=other_bundle).get))
+        assert not is_success(verdict(new(other_server).get))
+    assert loads == []
+
+
 def test_an_identity_rotates_at_the_next_connection(new, server, client_ca, write):
     def scenario():
         names, client = [], new(server, client_cert=write(b"", "identity.pem"))
